@@ -1,0 +1,1 @@
+//! A fleet that always answers ROS and CloudFormation custom resource requests.

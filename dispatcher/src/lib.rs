@@ -1,0 +1,1 @@
+//! The HTTP API, the outbox and the correlator.

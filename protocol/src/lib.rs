@@ -1,0 +1,35 @@
+//! Requests, replies, dialects, tokens, envelopes and the reply gate. No I/O.
+//!
+//! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
+
+mod deadline;
+mod dialect;
+pub mod envelope;
+pub mod fields;
+pub mod gate;
+mod limits;
+mod outcome;
+pub mod redact;
+mod reply;
+mod request;
+mod response_url;
+mod retry;
+pub mod settings;
+mod subject;
+mod timestamp;
+pub mod token;
+
+pub use deadline::{Deadline, DeadlineHints};
+pub use dialect::Dialect;
+pub use limits::Limits;
+pub use outcome::{InvalidOutcome, Outcome};
+pub use reply::{InvalidReply, MAX_REPLY_BYTES, Reply, Status};
+pub use request::{Incoming, InvalidRequest, Request, Unreadable};
+pub use response_url::{RESPONSES_PATH, ResponseUrl, ResponseUrls};
+pub use retry::Backoff;
+pub use subject::{RequestType, Subject};
+pub use timestamp::Timestamp;
+pub use token::ServiceToken;
+
+/// A JSON object whose numbers keep their exact value and whose keys keep their order.
+pub type Object = serde_json::Map<String, serde_json::Value>;

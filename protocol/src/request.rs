@@ -1,0 +1,218 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::fields::{self, FieldError};
+use crate::limits::escaped_len;
+use crate::{Dialect, Limits, Object, RequestType, ResponseUrl, ResponseUrls, Subject};
+
+// With these bounds, as JSON, the ids of any request leave room for a reason in its reply.
+const MAX_ID_BYTES: usize = 512;
+pub(crate) const MAX_ESCAPED_PHYSICAL_ID_BYTES: usize = 2048;
+/// A type is an AMQP routing key.
+const MAX_TYPE_BYTES: usize = 255;
+
+/// A valid request without its URLs. Every other field is kept as it came, known or not.
+#[derive(Clone, PartialEq)]
+pub struct Request {
+    subject: Subject,
+    fields: Object,
+}
+
+/// A request as it arrives at a worker.
+#[derive(Debug)]
+pub struct Incoming {
+    pub request: Request,
+    pub urls: ResponseUrls,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidRequest {
+    #[error("the request is {size} bytes, over the limit of {limit} (limits.request_size)")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the request nests deeper than the limit of {0} (limits.nesting)")]
+    TooDeep(usize),
+    #[error("the request {0}")]
+    Malformed(String),
+    #[error(transparent)]
+    Field(#[from] FieldError),
+}
+
+/// A message that is no valid request.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub error: InvalidRequest,
+    /// Enough to answer FAILED, where the message still has its ids and a URL.
+    pub answerable: Option<Box<(Subject, ResponseUrls)>>,
+}
+
+impl Incoming {
+    /// Reads the vendor's plain JSON. `dialect` overrides the one that `StackId` implies.
+    pub fn parse(json: &[u8], dialect: Option<Dialect>, limits: &Limits) -> Result<Self, Unreadable> {
+        let read = || {
+            let mut fields = Request::parse_fields(json, limits)?;
+            let urls = take_urls(&mut fields)?;
+            Ok(Self { request: Request::new(fields, dialect)?, urls })
+        };
+        read().map_err(|error| Unreadable { error, answerable: salvage(json, dialect).map(Box::new) })
+    }
+}
+
+impl Request {
+    /// Parses a JSON object within the limits on a request's size and depth.
+    pub fn parse_fields(json: &[u8], limits: &Limits) -> Result<Object, InvalidRequest> {
+        if json.len() > limits.request_size {
+            return Err(InvalidRequest::TooLarge { size: json.len(), limit: limits.request_size });
+        }
+        if !limits.allows_nesting(json) {
+            return Err(InvalidRequest::TooDeep(limits.nesting));
+        }
+        fields::parse_object(json).map_err(InvalidRequest::Malformed)
+    }
+
+    /// Checks the fields of a request, which must not include its URLs.
+    pub fn new(mut fields: Object, dialect: Option<Dialect>) -> Result<Self, FieldError> {
+        let request_type = request_type(&fields)?;
+        let stack_id = identifier(&fields, "StackId", MAX_ID_BYTES)?;
+        let subject = Subject {
+            dialect: dialect.unwrap_or_else(|| Dialect::of_stack(&stack_id)),
+            request_type,
+            request_id: identifier(&fields, "RequestId", MAX_ID_BYTES)?,
+            stack_id,
+            logical_id: identifier(&fields, "LogicalResourceId", MAX_ID_BYTES)?,
+            resource_type: identifier(&fields, "ResourceType", MAX_TYPE_BYTES)?,
+            physical_id: None,
+            stack_name: identifier(&fields, "StackName", MAX_ID_BYTES).ok(),
+        };
+        let physical_id = physical_id(&fields, subject.dialect)?;
+        // ROS may send a Delete with no id, after a Create that never gave one.
+        let needs_id = match request_type {
+            RequestType::Create => false,
+            RequestType::Update => true,
+            RequestType::Delete => subject.dialect == Dialect::CloudFormation,
+        };
+        if needs_id && physical_id.is_none() {
+            return Err(FieldError::new("PhysicalResourceId", format!("is required on {request_type}")));
+        }
+        let has_old = fields::object(&fields, "OldResourceProperties")?.is_some();
+        if fields::object(&fields, "ResourceProperties")?.is_none() {
+            fields.insert("ResourceProperties".to_owned(), Object::new().into());
+        }
+        if request_type == RequestType::Update && !has_old {
+            fields.insert("OldResourceProperties".to_owned(), Object::new().into());
+        }
+        let physical_id = physical_id.filter(|_| request_type != RequestType::Create);
+        Ok(Self { subject: Subject { physical_id, ..subject }, fields })
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    pub fn fields(&self) -> &Object {
+        &self.fields
+    }
+
+    /// CloudFormation's `ServiceTimeout`. A value that the engine would have refused is ignored.
+    pub fn service_timeout(&self) -> Option<Duration> {
+        let properties = self.fields.get("ResourceProperties").and_then(Value::as_object);
+        [properties, Some(&self.fields)]
+            .into_iter()
+            .flatten()
+            .find_map(|fields| fields::seconds(fields, "ServiceTimeout").ok().flatten())
+            .filter(|timeout| !timeout.is_zero() && *timeout <= Dialect::Ros.max_timeout())
+    }
+
+    /// The message for a queue: the request with its URLs.
+    pub fn to_message(&self, urls: &ResponseUrls) -> Vec<u8> {
+        let mut fields = self.fields.clone();
+        fields.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), urls.public.expose().as_str().into());
+        if let Some(inner) = &urls.inner {
+            for name in ResponseUrls::INNER_FIELDS {
+                fields.insert(name.to_owned(), inner.expose().as_str().into());
+            }
+        }
+        Value::Object(fields).to_string().into_bytes()
+    }
+}
+
+/// Properties may hold credentials, so they stay out.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("subject", &self.subject).finish_non_exhaustive()
+    }
+}
+
+fn request_type(fields: &Object) -> Result<RequestType, FieldError> {
+    let name = fields::required_text(fields, "RequestType")?;
+    [RequestType::Create, RequestType::Update, RequestType::Delete]
+        .into_iter()
+        .find(|known| known.as_str() == name)
+        .ok_or_else(|| FieldError::new("RequestType", "must be Create, Update or Delete"))
+}
+
+fn identifier(fields: &Object, name: &str, max_bytes: usize) -> Result<String, FieldError> {
+    let text = fields::required_text(fields, name)?;
+    if escaped_len(text) > max_bytes {
+        return Err(FieldError::new(name, format!("is longer than {max_bytes} bytes")));
+    }
+    if text.contains(char::is_control) {
+        return Err(FieldError::new(name, "contains a control character"));
+    }
+    Ok(text.to_owned())
+}
+
+fn physical_id(fields: &Object, dialect: Dialect) -> Result<Option<String>, FieldError> {
+    let Some(id) = fields::text(fields, "PhysicalResourceId")?.filter(|id| !id.is_empty()) else {
+        return Ok(None);
+    };
+    crate::gate::check_physical_id(id, dialect)?;
+    Ok(Some(id.to_owned()))
+}
+
+fn take_urls(fields: &mut Object) -> Result<ResponseUrls, FieldError> {
+    let name = ResponseUrls::PUBLIC_FIELD;
+    let public =
+        ResponseUrl::parse(fields::required_text(fields, name)?).map_err(|why| FieldError::new(name, why))?;
+    fields.shift_remove(name);
+    // The public URL is enough to answer at, so a broken inner one does not fail the request.
+    let inner = ResponseUrls::INNER_FIELDS
+        .map(|name| fields.shift_remove(name))
+        .into_iter()
+        .flatten()
+        .find_map(|url| ResponseUrl::parse(url.as_str()?).ok());
+    Ok(ResponseUrls { public, inner })
+}
+
+/// Reads the top-level strings alone, skipping the rest however large or deep it is.
+fn salvage(json: &[u8], dialect: Option<Dialect>) -> Option<(Subject, ResponseUrls)> {
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct TopLevel<'a>(#[serde(borrow)] std::collections::HashMap<String, &'a RawValue>);
+
+    let mut fields: Object = serde_json::from_slice::<TopLevel>(json)
+        .ok()?
+        .0
+        .into_iter()
+        .filter_map(|(name, raw)| Some((name, Value::String(serde_json::from_str(raw.get()).ok()?))))
+        .collect();
+    let urls = take_urls(&mut fields).ok()?;
+    let stack_id = identifier(&fields, "StackId", MAX_ID_BYTES).ok()?;
+    let dialect = dialect.unwrap_or_else(|| Dialect::of_stack(&stack_id));
+    let physical_id = physical_id(&fields, dialect).ok().flatten();
+    let likely_type = if physical_id.is_some() { RequestType::Update } else { RequestType::Create };
+    let subject = Subject {
+        dialect,
+        request_type: request_type(&fields).unwrap_or(likely_type),
+        request_id: identifier(&fields, "RequestId", MAX_ID_BYTES).ok()?,
+        stack_id,
+        logical_id: identifier(&fields, "LogicalResourceId", MAX_ID_BYTES).ok()?,
+        resource_type: identifier(&fields, "ResourceType", MAX_TYPE_BYTES).unwrap_or_default(),
+        physical_id,
+        stack_name: identifier(&fields, "StackName", MAX_ID_BYTES).ok(),
+    };
+    Some((subject, urls))
+}

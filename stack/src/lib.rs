@@ -1,0 +1,1 @@
+//! Templates, plans, apply and rollback, addons and registered types.

@@ -1,0 +1,1 @@
+//! Operations, the ledger and dead letters, on SQLite and PostgreSQL.
