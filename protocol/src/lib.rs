@@ -18,6 +18,7 @@ pub mod settings;
 mod subject;
 mod timestamp;
 pub mod token;
+mod url_prefix;
 
 pub use deadline::{Deadline, DeadlineHints};
 pub use dialect::Dialect;
@@ -30,6 +31,7 @@ pub use retry::Backoff;
 pub use subject::{RequestType, Subject};
 pub use timestamp::Timestamp;
 pub use token::ServiceToken;
+pub use url_prefix::UrlPrefix;
 
 /// A JSON object whose numbers keep their exact value and whose keys keep their order.
 pub type Object = serde_json::Map<String, serde_json::Value>;

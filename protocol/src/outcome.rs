@@ -33,6 +33,8 @@ pub enum Outcome {
         context: Object,
         /// How long to wait before that call.
         delay: Duration,
+        /// What a Create has built so far, so that it is deleted even if the deadline passes.
+        physical_id: Option<String>,
     },
 }
 
@@ -109,6 +111,7 @@ impl Outcome {
             Some("IN_PROGRESS") => Self::InProgress {
                 context: fields::object(result, "CallbackContext")?.cloned().unwrap_or_default(),
                 delay: fields::seconds(result, "CallbackDelaySeconds")?.unwrap_or(DEFAULT_CALLBACK_DELAY),
+                physical_id,
             },
             Some(_) => Err(FieldError::new("Status", "must be SUCCESS, FAILED or IN_PROGRESS"))?,
         })

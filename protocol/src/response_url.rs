@@ -26,6 +26,10 @@ impl ResponseUrl {
         }
     }
 
+    pub fn new(url: Url) -> Self {
+        Self(url)
+    }
+
     /// The whole URL, signature included.
     pub fn expose(&self) -> &Url {
         &self.0
