@@ -54,6 +54,8 @@ pub struct Delivery {
     pub attributes: Attributes,
     /// How often the back end handed this message out before.
     pub earlier_deliveries: u32,
+    /// Why it was given up on, if it comes from a dead-letter queue that keeps reasons.
+    pub dead_letter_reason: Option<String>,
     settle: Box<dyn Settle>,
 }
 
@@ -73,7 +75,7 @@ impl Delivery {
         earlier_deliveries: u32,
         settle: Box<dyn Settle>,
     ) -> Self {
-        Self { body, attributes, earlier_deliveries, settle }
+        Self { body, attributes, earlier_deliveries, dead_letter_reason: None, settle }
     }
 
     /// Removes the message for good. After an error, expect it again.

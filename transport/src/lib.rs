@@ -6,11 +6,15 @@ pub mod alibaba;
 pub mod amqp;
 pub mod aws;
 mod consumer;
+mod dead_letter;
+mod driven;
 mod embedded;
 mod message;
+mod named;
 mod publisher;
 mod transports;
 pub mod web;
+mod window;
 
 pub use consumer::{Consumer, Delivery, Depth, Settle, Subscription};
 pub use message::{Attributes, Message};
@@ -26,4 +30,9 @@ pub enum Error {
     /// Trying again will not: the token routes nowhere, or the message or the credentials are refused.
     #[error("{0}")]
     Refused(String),
+}
+
+/// No lock in this crate guards state that a panic could leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,0 +1,288 @@
+//! The driver of a consumer: it keeps a channel open, and subscribes while there is demand.
+//!
+//! The broker counts a message that is set aside against its subscription's prefetch for as long as it is
+//! unsettled. So a subscription that such messages have starved is cancelled, and a new one brings fresh
+//! credit. Messages stay with the channel meanwhile. A subscription starts only when nothing is fetched
+//! ahead, which keeps that within one window.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt};
+use lapin::Channel;
+use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::types::FieldTable;
+use stackhand_protocol::Backoff;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::delivery::{Credit, Received};
+use super::{Broker, topology};
+use crate::Error;
+use crate::driven::{self, Answer, Ask, Demand, Health};
+use crate::named::Topology;
+use crate::window::{Slot, Window};
+
+/// How often to look at the channel, and to win back credit that is not worth a round trip at once.
+const TICK: Duration = Duration::from_millis(250);
+/// How often to ask whether the queue is still there, while no subscription would be told.
+const QUEUE_CHECK: Duration = Duration::from_secs(5);
+/// A channel that lasted this long was a success, so the next failure is retried promptly.
+const STABLE: Duration = Duration::from_secs(5);
+
+pub(super) fn consumer(broker: Arc<Broker>, topology: Topology, window: usize) -> Box<dyn crate::Consumer> {
+    driven::consumer(move |asks, health| {
+        let caller = Caller { asks, health, connecting: Vec::new(), demand: None };
+        let prefetch = u16::try_from(window.max(1)).unwrap_or(u16::MAX);
+        drive(Source { broker, topology, prefetch, window: Window::new(window) }, caller)
+    })
+}
+
+struct Source {
+    broker: Arc<Broker>,
+    topology: Topology,
+    prefetch: u16,
+    window: Window,
+}
+
+/// What the consumer's owner is waiting for.
+struct Caller {
+    asks: UnboundedReceiver<Ask>,
+    health: Health,
+    connecting: Vec<Answer<()>>,
+    demand: Option<Demand>,
+}
+
+impl Caller {
+    /// Takes asks while there is no channel, until `work` is done. `None` if the consumer is dropped.
+    async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return Some(done),
+                ask = self.asks.recv() => match ask? {
+                    Ask::Connect(answer) => self.connecting.push(answer),
+                    Ask::Receive(demand) => self.demand = Some(demand),
+                    Ask::Pause(_done) => self.demand = None,
+                },
+            }
+        }
+    }
+
+    fn tell(&mut self, state: &Result<(), Error>) {
+        driven::report(&self.health, state.clone());
+        for answer in self.connecting.drain(..) {
+            let _ = answer.send(state.clone());
+        }
+        if let Err(error) = state
+            && let Some(demand) = self.demand.take()
+        {
+            let _ = demand.answer.send(Err(error.clone()));
+        }
+    }
+}
+
+async fn drive(source: Source, mut caller: Caller) {
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+    while let Some(opened) = caller.attend(source.open()).await {
+        let since = Instant::now();
+        let served = match opened {
+            Ok(channel) => {
+                caller.tell(&Ok(()));
+                Session { source: &source, channel, subscribed: None, ahead: VecDeque::new() }
+                    .serve(&mut caller)
+                    .await
+            }
+            Err(error) => Err(error),
+        };
+        if served.is_ok() {
+            return;
+        }
+        caller.tell(&served);
+        if since.elapsed() > STABLE {
+            backoff.reset();
+        }
+        if caller.attend(sleep(backoff.next_delay())).await.is_none() {
+            return;
+        }
+    }
+}
+
+impl Source {
+    async fn open(&self) -> Result<Channel, Error> {
+        let link = &self.broker.consuming;
+        topology::declare(link, &self.topology).await?;
+        let channel = link.channel().await?;
+        link.call(channel.basic_qos(self.prefetch, BasicQosOptions { global: false })).await?;
+        Ok(channel)
+    }
+}
+
+/// The life of one channel.
+struct Session<'a> {
+    source: &'a Source,
+    channel: Channel,
+    subscribed: Option<Subscribed>,
+    /// Fetched, and not yet asked for.
+    ahead: VecDeque<Received>,
+}
+
+struct Subscribed {
+    messages: lapin::Consumer,
+    credit: Arc<Credit>,
+}
+
+enum Event {
+    Message(Received),
+    SetAside,
+    Cancelled,
+    Failed(lapin::Error),
+}
+
+impl Subscribed {
+    async fn next(this: &mut Option<Self>) -> Event {
+        let Some(Self { messages, credit }) = this else { return pending().await };
+        tokio::select! {
+            biased;
+            message = messages.next() => match message {
+                Some(Ok(message)) => Event::Message(Received::new(credit.clone(), message)),
+                Some(Err(error)) => Event::Failed(error),
+                None => Event::Cancelled,
+            },
+            () = credit.more_set_aside.notified() => Event::SetAside,
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Returns `Ok` when the consumer is dropped.
+    async fn serve(mut self, caller: &mut Caller) -> Result<(), Error> {
+        let Source { broker, window, prefetch, .. } = self.source;
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut checked = Instant::now();
+        loop {
+            let max = caller.demand.as_ref().map(|demand| demand.max);
+            let can_act = max.is_some() && (!self.ahead.is_empty() || self.subscribed.is_none());
+            // Messages come before demand, so that a burst is handed over as one batch.
+            tokio::select! {
+                biased;
+                event = Subscribed::next(&mut self.subscribed) => self.on(event).await?,
+                ask = caller.asks.recv() => match ask {
+                    Some(Ask::Receive(demand)) => caller.demand = Some(demand),
+                    Some(Ask::Connect(answer)) => {
+                        caller.connecting.push(answer);
+                        self.check_channel()?;
+                        caller.tell(&Ok(()));
+                    }
+                    Some(Ask::Pause(_done)) => {
+                        caller.demand = None;
+                        self.hand_back().await?;
+                    }
+                    None => return self.hand_back().await.or(Ok(())),
+                },
+                slots = window.reserve(max.unwrap_or(1).min(self.ahead.len())), if can_act => {
+                    self.meet(&mut caller.demand, slots).await?;
+                }
+                _ = tick.tick() => {
+                    self.check_channel()?;
+                    self.cancel_if_starved(&caller.demand, 1).await?;
+                    if self.subscribed.is_none() && checked.elapsed() > QUEUE_CHECK {
+                        checked = Instant::now();
+                        if topology::ready_messages(&broker.consuming, self.queue()).await?.is_none() {
+                            self.declare_again().await?;
+                        }
+                    }
+                }
+            }
+            self.cancel_if_starved(&caller.demand, usize::from(*prefetch).div_ceil(4)).await?;
+        }
+    }
+
+    fn queue(&self) -> &str {
+        &self.source.topology.queue
+    }
+
+    fn check_channel(&self) -> Result<(), Error> {
+        if self.channel.status().connected() {
+            return Ok(());
+        }
+        Err(self.source.broker.consuming.unavailable("the channel or its connection closed"))
+    }
+
+    async fn on(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Message(message) => self.ahead.push_back(message),
+            Event::SetAside => {}
+            Event::Failed(error) => return Err(self.source.broker.consuming.explain(&error)),
+            // The queue was deleted or, from 4.3 on, an acknowledgement was overdue.
+            Event::Cancelled => {
+                self.subscribed = None;
+                self.check_channel()?;
+                self.hand_back().await?;
+                sleep(TICK).await;
+                self.declare_again().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn declare_again(&self) -> Result<(), Error> {
+        tracing::warn!(
+            queue = self.queue(),
+            "RabbitMQ dropped the queue or the subscription; declaring again"
+        );
+        topology::declare(&self.source.broker.consuming, &self.source.topology).await
+    }
+
+    async fn meet(&mut self, demand: &mut Option<Demand>, slots: Vec<Slot>) -> Result<(), Error> {
+        if self.ahead.is_empty() {
+            return self.subscribe().await;
+        }
+        if let Some(demand) = demand.take() {
+            let messages = self.ahead.drain(..slots.len()).zip(slots);
+            let _ = demand.answer.send(Ok(messages.map(|(message, slot)| message.deliver(slot)).collect()));
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&mut self) -> Result<(), Error> {
+        let broker = &self.source.broker;
+        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let consuming = self.channel.basic_consume(self.queue().into(), "".into(), options, arguments);
+        let messages = broker.consuming.call(consuming).await?;
+        self.subscribed = Some(Subscribed { messages, credit: broker.credit(self.queue(), &self.channel) });
+        Ok(())
+    }
+
+    /// Cancels if the caller waits in vain, and at least `worth` of the credit is set aside.
+    async fn cancel_if_starved(&mut self, demand: &Option<Demand>, worth: usize) -> Result<(), Error> {
+        let is_spent = |Subscribed { credit, .. }: &Subscribed| {
+            credit.unsettled.load(Relaxed) >= self.source.prefetch.into()
+                && credit.set_aside.load(Relaxed) >= worth
+        };
+        if demand.is_some() && self.ahead.is_empty() && self.subscribed.as_ref().is_some_and(is_spent) {
+            self.cancel().await?;
+        }
+        Ok(())
+    }
+
+    async fn cancel(&mut self) -> Result<(), Error> {
+        let Some(Subscribed { mut messages, credit }) = self.subscribed.take() else { return Ok(()) };
+        let cancelling = self.channel.basic_cancel(messages.tag(), BasicCancelOptions::default());
+        let cancelled = self.source.broker.consuming.call(cancelling).await;
+        while let Some(Some(Ok(message))) = messages.next().now_or_never() {
+            self.ahead.push_back(Received::new(credit.clone(), message));
+        }
+        cancelled
+    }
+
+    async fn hand_back(&mut self) -> Result<(), Error> {
+        self.cancel().await?;
+        join_all(self.ahead.drain(..).map(Received::hand_back)).await.into_iter().collect()
+    }
+}

@@ -1,0 +1,240 @@
+//! Publishes with pipelined confirms.
+//!
+//! Each exchange has a *lane*: a channel, and a task that owns it. A missing exchange closes the channel
+//! that named it, and so fails only the publishes that were bound to fail.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, MaybeDone, maybe_done};
+use lapin::message::BasicReturnMessage;
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::{BasicProperties, Channel, Confirmation, Connection};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::link::{Link, TIMEOUT, channel_exception, is_missing};
+use crate::driven::{self, Answer};
+use crate::{Error, lock, named};
+
+/// Well below the broker's limit on the channels of a connection.
+const MAX_LANES: usize = 256;
+/// Routes to the queue that the routing key names.
+pub(super) const DEFAULT_EXCHANGE: &str = "";
+
+#[derive(Clone)]
+pub(super) struct Outgoing {
+    pub(super) routing_key: String,
+    pub(super) body: Bytes,
+    pub(super) properties: BasicProperties,
+}
+
+type Job = (Outgoing, Answer<()>);
+
+pub(super) struct Lanes {
+    link: Arc<Link>,
+    by_exchange: Mutex<HashMap<String, mpsc::UnboundedSender<Job>>>,
+}
+
+impl Lanes {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self { link, by_exchange: Mutex::default() }
+    }
+
+    pub(super) async fn publish(&self, exchange: &str, message: Outgoing) -> Result<(), Error> {
+        let (answer, answered) = oneshot::channel();
+        self.lane(exchange).send((message, answer)).map_err(|_| driven::closed())?;
+        match timeout(TIMEOUT, answered).await {
+            Ok(answer) => answer.map_err(|_| driven::closed())?,
+            Err(_) => Err(self.link.unavailable("no confirm came; it may be short of memory or disk")),
+        }
+    }
+
+    fn lane(&self, exchange: &str) -> mpsc::UnboundedSender<Job> {
+        let mut lanes = lock(&self.by_exchange);
+        if let Some(lane) = lanes.get(exchange).filter(|lane| !lane.is_closed()) {
+            return lane.clone();
+        }
+        if lanes.len() >= MAX_LANES {
+            // Each finishes what it has, then ends.
+            lanes.clear();
+        }
+        let (lane, jobs) = mpsc::unbounded_channel();
+        tokio::spawn(Lane { link: self.link.clone(), exchange: exchange.to_owned(), jobs }.run());
+        lanes.insert(exchange.to_owned(), lane.clone());
+        lane
+    }
+
+    pub(super) async fn close(&self) {
+        self.link.close().await;
+    }
+}
+
+struct Lane {
+    link: Arc<Link>,
+    exchange: String,
+    jobs: mpsc::UnboundedReceiver<Job>,
+}
+
+impl Lane {
+    async fn run(mut self) {
+        let mut carried = None;
+        loop {
+            let next = if carried.is_some() { carried.take() } else { self.jobs.recv().await };
+            let Some(first) = next else { return };
+            match self.open().await {
+                Ok((connection, channel)) => carried = self.serve(&connection, &channel, first).await,
+                Err(error) => {
+                    let waiting = std::iter::from_fn(|| self.jobs.try_recv().ok());
+                    for (_, answer) in std::iter::once(first).chain(waiting) {
+                        let _ = answer.send(Err(error.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<(Arc<Connection>, Channel), Error> {
+        let connection = self.link.connection().await?;
+        self.check_unblocked(&connection)?;
+        let channel = self.link.call(connection.create_channel()).await?;
+        self.link.call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok((connection, channel))
+    }
+
+    /// What is written to a blocked connection would pile up in memory.
+    fn check_unblocked(&self, connection: &Connection) -> Result<(), Error> {
+        if connection.status().blocked() {
+            return Err(self.link.unavailable("it blocks publishers, being short of memory or disk"));
+        }
+        Ok(())
+    }
+
+    /// Publishes until the channel closes or the jobs end. Returns a job that came too late for the channel.
+    async fn serve(&mut self, connection: &Connection, channel: &Channel, first: Job) -> Option<Job> {
+        let mut unconfirmed = Unconfirmed::default();
+        unconfirmed.start(channel, &self.exchange, first).await;
+        let carried = loop {
+            tokio::select! {
+                biased;
+                verdicts = poll_fn(|cx| unconfirmed.poll(cx)) => self.answer(verdicts),
+                job = self.jobs.recv() => match job {
+                    // Its caller has given up.
+                    Some((_, answer)) if answer.is_closed() => {}
+                    Some(job) if channel.status().connected() => match self.check_unblocked(connection) {
+                        Ok(()) => unconfirmed.start(channel, &self.exchange, job).await,
+                        Err(blocked) => drop(job.1.send(Err(blocked))),
+                    },
+                    late => break late,
+                },
+            }
+        };
+        while !unconfirmed.publishes.is_empty() {
+            let Ok(verdicts) = timeout(TIMEOUT, poll_fn(|cx| unconfirmed.poll(cx))).await else { break };
+            self.answer(verdicts);
+        }
+        carried
+    }
+
+    fn answer(&self, verdicts: Vec<(Publish, Verdict)>) {
+        for (Publish { routing_key, body, answer, .. }, verdict) in verdicts {
+            let _ = answer.send(match verdict {
+                Verdict::Stored => Ok(()),
+                Verdict::Returned if self.exchange.is_empty() => Err(named::no_such_queue(&routing_key)),
+                Verdict::Returned => Err(named::unbound(&self.exchange, &routing_key)),
+                Verdict::Rejected => Err(self.link.unavailable("a queue is full or has no leader")),
+                Verdict::Failed(error) => Err(self.explain(&error, body.len())),
+            });
+        }
+    }
+
+    fn explain(&self, error: &lapin::Error, size: usize) -> Error {
+        match channel_exception(error) {
+            Some(_) if is_missing(error) => named::no_such_topic(&self.exchange),
+            Some((_, text)) if text.contains(&format!("message size {size} ")) => {
+                Error::Refused(format!("a message of {size} bytes is too large for RabbitMQ: {text}"))
+            }
+            _ => self.link.explain(error),
+        }
+    }
+}
+
+struct Publish {
+    routing_key: String,
+    body: Bytes,
+    answer: Answer<()>,
+    confirm: MaybeDone<BoxFuture<'static, lapin::Result<Confirmation>>>,
+}
+
+enum Verdict {
+    Stored,
+    Returned,
+    Rejected,
+    Failed(lapin::Error),
+}
+
+/// The publishes in flight on one channel, oldest first.
+///
+/// lapin pins a returned message to whichever confirm it completes next, often that of another publish.
+/// Returns do come in order, though, each before its own confirm. So once a publish and all before it are
+/// confirmed, its return, if it has one, is on some completed confirm. It is then known by its content.
+#[derive(Default)]
+struct Unconfirmed {
+    publishes: VecDeque<Publish>,
+    returned: VecDeque<BasicReturnMessage>,
+    /// Why the broker closed the channel. A publish that raced with that learns only that it is closed.
+    exception: Option<lapin::Error>,
+}
+
+impl Unconfirmed {
+    async fn start(&mut self, channel: &Channel, exchange: &str, (message, answer): Job) {
+        let Outgoing { routing_key, body, properties } = message;
+        let (channel, payload) = (channel.clone(), body.clone());
+        let (exchange, key) = (exchange.into(), routing_key.as_str().into());
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+        let mut confirm: MaybeDone<BoxFuture<'static, _>> = maybe_done(Box::pin(async move {
+            channel.basic_publish(exchange, key, options, &payload, properties).await?.await
+        }));
+        // The first poll takes the message's place on the channel.
+        let _ = futures::poll!(&mut confirm);
+        self.publishes.push_back(Publish { routing_key, body, answer, confirm });
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Vec<(Publish, Verdict)>> {
+        let mut is_done = |publish: &mut Publish| Pin::new(&mut publish.confirm).poll(cx).is_ready();
+        let done = self.publishes.iter_mut().map(&mut is_done).take_while(|done| *done).count();
+        if done == 0 {
+            return Poll::Pending;
+        }
+        for publish in &mut self.publishes {
+            is_done(publish);
+            match Pin::new(&mut publish.confirm).output_mut() {
+                Some(Ok(Confirmation::Ack(returned) | Confirmation::Nack(returned))) => {
+                    self.returned.extend(returned.take());
+                }
+                Some(Err(error)) if error.is_amqp_error() => self.exception = Some(error.clone()),
+                _ => {}
+            }
+        }
+        let confirmed: Vec<_> = self.publishes.drain(..done).collect();
+        Poll::Ready(confirmed.into_iter().map(|publish| self.judge(publish)).collect())
+    }
+
+    fn judge(&mut self, mut publish: Publish) -> (Publish, Verdict) {
+        let is_its_return = |returned: &BasicReturnMessage| {
+            returned.routing_key.as_str() == publish.routing_key && returned.data == publish.body
+        };
+        let returned = self.returned.iter().position(is_its_return).and_then(|at| self.returned.remove(at));
+        let verdict = match Pin::new(&mut publish.confirm).take_output() {
+            _ if returned.is_some() => Verdict::Returned,
+            Some(Ok(Confirmation::Ack(_))) => Verdict::Stored,
+            Some(Err(error)) => Verdict::Failed(self.exception.clone().unwrap_or(error)),
+            _ => Verdict::Rejected,
+        };
+        (publish, verdict)
+    }
+}

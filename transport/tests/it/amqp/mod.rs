@@ -1,0 +1,85 @@
+mod faults;
+mod outside_client;
+
+use std::path::Path;
+
+use stackhand_protocol::settings::Secret;
+use stackhand_transport::{Error, Publisher, Settings, Transports, amqp};
+
+use crate::conformance::{Fixture, Site, conformance};
+use crate::named::{self, routing};
+use crate::peers;
+use crate::support::{message, token};
+
+fn shared_url() -> String {
+    peers::variable("STACKHAND_TEST_AMQP_URL")
+}
+
+fn transports_for(url: &str, ca_file: Option<&Path>) -> Result<Transports, Error> {
+    let amqp = amqp::Settings { url: Secret::new(url), ca_file: ca_file.map(Path::to_owned) };
+    Transports::new(Settings { amqp: Some(amqp), ..Settings::default() })
+}
+
+fn transports() -> Transports {
+    transports_for(&shared_url(), None).unwrap()
+}
+
+struct Queue;
+
+impl Fixture for Queue {
+    const LARGE_BODY: usize = 1 << 20;
+
+    async fn start() -> (Self, Site) {
+        (Self, named::queue_site(transports()))
+    }
+}
+
+conformance!(Queue);
+routing!(transports());
+
+mod topic {
+    use super::*;
+
+    struct Topic;
+
+    impl Fixture for Topic {
+        async fn start() -> (Self, Site) {
+            (Self, named::topic_site(transports()))
+        }
+    }
+
+    conformance!(Topic: attributes_travel_with_the_message a_token_that_routes_nowhere_is_refused_alone);
+}
+
+#[test]
+fn wrong_settings_are_named_without_the_password() {
+    let not_pem = Path::new(env!("CARGO_MANIFEST_PATH"));
+    for (url, ca_file, cause) in [
+        ("http://user:canary@127.0.0.1", None, "amqp.url"),
+        ("user:canary@127.0.0.1", None, "amqp.url"),
+        ("amqp://user:canary/x@127.0.0.1", None, "amqp.url"),
+        ("amqp://user:canary@127.0.0.1", Some(not_pem), "amqps://"),
+        ("amqps://user:canary@127.0.0.1", Some(not_pem), "no PEM certificate"),
+        ("amqps://user:canary@127.0.0.1", Some(Path::new("absent.pem")), "absent.pem"),
+    ] {
+        let why = transports_for(url, ca_file).err().unwrap().to_string();
+        assert!(why.contains(cause) && !why.contains("canary"), "{why}");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_password_or_virtual_host_is_refused_and_not_repeated() {
+    let shared = url::Url::parse(&shared_url()).unwrap();
+    let (mut password, mut vhost) = (shared.clone(), shared);
+    password.set_password(Some("canary")).unwrap();
+    vhost.set_path("absent");
+    for (url, cause) in [(password, "ACCESS_REFUSED"), (vhost, "vhost absent not found")] {
+        let site = named::queue_site(transports_for(url.as_str(), None).unwrap());
+        let published = site.transports.publish(&token("queue:any"), &message("{}")).await.map(drop);
+        let connected = site.transports.consumer(site.subscription).unwrap().connect().await;
+        for result in [published, connected] {
+            let Err(Error::Refused(why)) = result else { panic!("{result:?}") };
+            assert!(why.contains(cause) && !why.contains("canary"), "{why}");
+        }
+    }
+}

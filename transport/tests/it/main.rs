@@ -1,0 +1,11 @@
+//! The transports against real brokers and against peers that others wrote.
+#![allow(clippy::unwrap_used)]
+
+mod alibaba;
+mod amqp;
+mod conformance;
+mod embedded;
+mod named;
+mod peers;
+mod support;
+mod web;
