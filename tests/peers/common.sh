@@ -71,3 +71,12 @@ apt_install() {
   ((EUID == 0)) || sudo=(sudo)
   "${sudo[@]}" "$here/apt-install" "$@"
 }
+
+# conda_tool PROGRAM PACKAGE...: puts PROGRAM on PATH. Without micromamba, the user's own copy serves.
+conda_tool() {
+  if have micromamba; then
+    once "tool-$1" "${*:2}" conda_env "tool-$1" "${@:2}"
+    PATH=$peers/tool-$1/bin:$PATH
+  fi
+  have "$1" || die "$1 is needed. Install it, or put micromamba on PATH and run this again."
+}
