@@ -1,11 +1,18 @@
 //! A consumer whose work is done by a task, the driver. The caller only waits for the driver's answers,
 //! so dropping one of its futures interrupts nothing, and health stays current between calls.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use futures::future::{BoxFuture, join_all};
+use stackhand_protocol::Backoff;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep};
 
 use crate::{Consumer, Delivery, Error};
+
+/// Contact that lasted this long was a success, so the next failure is retried promptly.
+const STABLE: Duration = Duration::from_secs(5);
 
 pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) type Health = watch::Sender<Result<(), Error>>;
@@ -26,22 +33,97 @@ pub(crate) fn not_yet_connected() -> Health {
     Health::new(Err(Error::Unavailable("not connected yet".into())))
 }
 
-/// Wakes watchers only on a change, and says whether there was one.
-pub(crate) fn report(health: &Health, now: Result<(), Error>) -> bool {
-    health.send_if_modified(|before| std::mem::replace(before, now.clone()) != now)
+/// Wakes watchers only on a change.
+pub(crate) fn report(health: &Health, now: Result<(), Error>) {
+    health.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
 }
 
-/// The driver starts on first use, and should end when its asks do.
-pub(crate) fn consumer<F>(driver: impl FnOnce(mpsc::UnboundedReceiver<Ask>, Health) -> F) -> Box<dyn Consumer>
-where
-    F: Future<Output = ()> + Send + 'static,
-{
+#[async_trait]
+pub(crate) trait Driver: Send + Sync + 'static {
+    type Contact: Send;
+    const LONGEST_BACKOFF: Duration;
+
+    /// Connects, and declares or checks the queue.
+    async fn open(&self) -> Result<Self::Contact, Error>;
+
+    /// Answers the caller until contact is lost, or returns `Ok` when the consumer is dropped.
+    async fn serve(&self, contact: Self::Contact, caller: &mut Caller) -> Result<(), Error>;
+}
+
+/// What the consumer's owner is waiting for.
+pub(crate) struct Caller {
+    asks: mpsc::UnboundedReceiver<Ask>,
+    health: Health,
+    connecting: Vec<Answer<()>>,
+    pub(crate) demand: Option<Demand>,
+}
+
+impl Caller {
+    /// `None` once the consumer is dropped.
+    pub(crate) async fn next_ask(&mut self) -> Option<Ask> {
+        self.asks.recv().await
+    }
+
+    /// Takes asks while there is no contact, until `work` is done. `None` if the consumer is dropped.
+    async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return Some(done),
+                ask = self.asks.recv() => match ask? {
+                    Ask::Connect(answer) => self.connecting.push(answer),
+                    Ask::Receive(demand) => self.demand = Some(demand),
+                    Ask::Pause(_done) => self.demand = None,
+                },
+            }
+        }
+    }
+
+    fn tell(&mut self, state: &Result<(), Error>) {
+        report(&self.health, state.clone());
+        for answer in self.connecting.drain(..) {
+            let _ = answer.send(state.clone());
+        }
+        if let Err(error) = state
+            && let Some(demand) = self.demand.take()
+        {
+            let _ = demand.answer.send(Err(error.clone()));
+        }
+    }
+}
+
+async fn drive<D: Driver>(driver: D, mut caller: Caller) {
+    let mut backoff = Backoff::new(Duration::from_millis(100), D::LONGEST_BACKOFF);
+    while let Some(opened) = caller.attend(driver.open()).await {
+        let since = Instant::now();
+        let served = match opened {
+            Ok(contact) => {
+                caller.tell(&Ok(()));
+                driver.serve(contact, &mut caller).await
+            }
+            Err(error) => Err(error),
+        };
+        if served.is_ok() {
+            return;
+        }
+        caller.tell(&served);
+        if since.elapsed() > STABLE {
+            backoff.reset();
+        }
+        if caller.attend(sleep(backoff.next_delay())).await.is_none() {
+            return;
+        }
+    }
+}
+
+/// The driver starts on first use.
+pub(crate) fn consumer(driver: impl Driver) -> Box<dyn Consumer> {
     let (asks, inbox) = mpsc::unbounded_channel();
-    let health = not_yet_connected();
+    let caller = Caller { asks: inbox, health: not_yet_connected(), connecting: Vec::new(), demand: None };
     Box::new(Driven {
         asks,
-        health: health.subscribe(),
-        unstarted: Some(Box::pin(driver(inbox, health))),
+        health: caller.health.subscribe(),
+        unstarted: Some(Box::pin(drive(driver, caller))),
         awaited: None,
         surplus: Vec::new(),
     })
@@ -53,7 +135,7 @@ struct Driven {
     unstarted: Option<BoxFuture<'static, ()>>,
     /// The answer to a `receive`, kept for the next one if that is dropped.
     awaited: Option<oneshot::Receiver<Result<Vec<Delivery>, Error>>>,
-    /// What a dropped `receive` asked for beyond what the next one wanted.
+    /// What was fetched beyond what the last `receive` wanted.
     surplus: Vec<Delivery>,
 }
 

@@ -9,6 +9,7 @@ mod consumer;
 mod dead_letter;
 mod driven;
 mod embedded;
+mod leased;
 mod message;
 mod named;
 mod publisher;

@@ -11,19 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use lapin::Channel;
 use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::types::FieldTable;
-use stackhand_protocol::Backoff;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::delivery::{Credit, Received};
 use super::{Broker, topology};
 use crate::Error;
-use crate::driven::{self, Answer, Ask, Demand, Health};
+use crate::driven::{self, Ask, Caller, Demand, Driver};
 use crate::named::Topology;
 use crate::window::{Slot, Window};
 
@@ -31,15 +30,10 @@ use crate::window::{Slot, Window};
 const TICK: Duration = Duration::from_millis(250);
 /// How often to ask whether the queue is still there, while no subscription would be told.
 const QUEUE_CHECK: Duration = Duration::from_secs(5);
-/// A channel that lasted this long was a success, so the next failure is retried promptly.
-const STABLE: Duration = Duration::from_secs(5);
 
 pub(super) fn consumer(broker: Arc<Broker>, topology: Topology, window: usize) -> Box<dyn crate::Consumer> {
-    driven::consumer(move |asks, health| {
-        let caller = Caller { asks, health, connecting: Vec::new(), demand: None };
-        let prefetch = u16::try_from(window.max(1)).unwrap_or(u16::MAX);
-        drive(Source { broker, topology, prefetch, window: Window::new(window) }, caller)
-    })
+    let prefetch = u16::try_from(window.max(1)).unwrap_or(u16::MAX);
+    driven::consumer(Source { broker, topology, prefetch, window: Window::new(window) })
 }
 
 struct Source {
@@ -49,76 +43,21 @@ struct Source {
     window: Window,
 }
 
-/// What the consumer's owner is waiting for.
-struct Caller {
-    asks: UnboundedReceiver<Ask>,
-    health: Health,
-    connecting: Vec<Answer<()>>,
-    demand: Option<Demand>,
-}
+#[async_trait]
+impl Driver for Source {
+    type Contact = Channel;
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 
-impl Caller {
-    /// Takes asks while there is no channel, until `work` is done. `None` if the consumer is dropped.
-    async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::pin!(work);
-        loop {
-            tokio::select! {
-                done = &mut work => return Some(done),
-                ask = self.asks.recv() => match ask? {
-                    Ask::Connect(answer) => self.connecting.push(answer),
-                    Ask::Receive(demand) => self.demand = Some(demand),
-                    Ask::Pause(_done) => self.demand = None,
-                },
-            }
-        }
-    }
-
-    fn tell(&mut self, state: &Result<(), Error>) {
-        driven::report(&self.health, state.clone());
-        for answer in self.connecting.drain(..) {
-            let _ = answer.send(state.clone());
-        }
-        if let Err(error) = state
-            && let Some(demand) = self.demand.take()
-        {
-            let _ = demand.answer.send(Err(error.clone()));
-        }
-    }
-}
-
-async fn drive(source: Source, mut caller: Caller) {
-    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
-    while let Some(opened) = caller.attend(source.open()).await {
-        let since = Instant::now();
-        let served = match opened {
-            Ok(channel) => {
-                caller.tell(&Ok(()));
-                Session { source: &source, channel, subscribed: None, ahead: VecDeque::new() }
-                    .serve(&mut caller)
-                    .await
-            }
-            Err(error) => Err(error),
-        };
-        if served.is_ok() {
-            return;
-        }
-        caller.tell(&served);
-        if since.elapsed() > STABLE {
-            backoff.reset();
-        }
-        if caller.attend(sleep(backoff.next_delay())).await.is_none() {
-            return;
-        }
-    }
-}
-
-impl Source {
     async fn open(&self) -> Result<Channel, Error> {
         let link = &self.broker.consuming;
         topology::declare(link, &self.topology).await?;
         let channel = link.channel().await?;
         link.call(channel.basic_qos(self.prefetch, BasicQosOptions { global: false })).await?;
         Ok(channel)
+    }
+
+    async fn serve(&self, channel: Channel, caller: &mut Caller) -> Result<(), Error> {
+        Session { source: self, channel, subscribed: None, ahead: VecDeque::new() }.serve(caller).await
     }
 }
 
@@ -159,7 +98,6 @@ impl Subscribed {
 }
 
 impl Session<'_> {
-    /// Returns `Ok` when the consumer is dropped.
     async fn serve(mut self, caller: &mut Caller) -> Result<(), Error> {
         let Source { broker, window, prefetch, .. } = self.source;
         let mut tick = interval(TICK);
@@ -172,12 +110,11 @@ impl Session<'_> {
             tokio::select! {
                 biased;
                 event = Subscribed::next(&mut self.subscribed) => self.on(event).await?,
-                ask = caller.asks.recv() => match ask {
+                ask = caller.next_ask() => match ask {
                     Some(Ask::Receive(demand)) => caller.demand = Some(demand),
                     Some(Ask::Connect(answer)) => {
-                        caller.connecting.push(answer);
+                        let _ = answer.send(self.check_channel());
                         self.check_channel()?;
-                        caller.tell(&Ok(()));
                     }
                     Some(Ask::Pause(_done)) => {
                         caller.demand = None;
