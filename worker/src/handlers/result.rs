@@ -1,0 +1,51 @@
+//! Reads what a handler in another process gave back.
+
+use serde_json::Value;
+use stackhand_protocol::{Limits, Outcome};
+
+use super::transcript::Transcript;
+
+pub(super) fn too_large(limits: &Limits) -> String {
+    format!(
+        "The handler's output is over the limit of {} bytes (limits.handler_output)",
+        limits.handler_output
+    )
+}
+
+/// Parses output within the limits. No output is `null`.
+pub(super) fn parse(output: &[u8], limits: &Limits) -> Result<Value, String> {
+    if output.len() > limits.handler_output {
+        return Err(too_large(limits));
+    }
+    let json = without_bom(output).trim_ascii();
+    if json.is_empty() {
+        return Ok(Value::Null);
+    }
+    if !limits.allows_nesting(json) {
+        return Err(format!("The handler's output nests deeper than {} (limits.nesting)", limits.nesting));
+    }
+    serde_json::from_slice(json)
+        .map_err(|error| format!("The handler's output is not one JSON value: {error}"))
+}
+
+pub(super) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// Reads a result, and keeps its secrets out of the log even if it is a failure or invalid.
+pub(super) fn outcome(result: &Value, transcript: &mut Transcript) -> Result<Outcome, String> {
+    hide_secrets(result, transcript);
+    match Outcome::from_json(result).map_err(|error| error.to_string())? {
+        Outcome::Failed { reason, physical_id, retry } => {
+            Ok(Outcome::Failed { reason: transcript.mask(&reason), physical_id, retry })
+        }
+        outcome => Ok(outcome),
+    }
+}
+
+pub(super) fn hide_secrets(result: &Value, transcript: &mut Transcript) {
+    let no_echo = result.as_object().map(|result| stackhand_protocol::fields::flag(result, "NoEcho"));
+    if no_echo.is_some_and(|flag| flag != Ok(false)) {
+        transcript.hide(&result["Data"]);
+    }
+}
