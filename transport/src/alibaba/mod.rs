@@ -1,28 +1,69 @@
-use crate::{Error, Publisher, transports::Backend};
+//! Alibaba Cloud: MNS queues and topics, and Function Compute. No maintained crate speaks to either.
+
+mod call;
+mod cloud;
+mod credentials;
+mod function;
+mod mns;
+mod settings;
+mod signing;
+mod sts;
+
 use std::sync::Arc;
-#[derive(Debug, Clone, Default, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {}
-struct Unbuilt;
-#[async_trait::async_trait]
-impl Publisher for Unbuilt {
-    async fn publish(
-        &self,
-        _: &stackhand_protocol::ServiceToken,
-        _: &crate::Message,
-    ) -> Result<crate::Published, Error> {
-        Err(Error::Refused("not built".into()))
+use std::time::Duration;
+
+use async_trait::async_trait;
+use stackhand_protocol::ServiceToken;
+
+use self::cloud::Cloud;
+use self::mns::Mns;
+pub use self::settings::{Network, Settings};
+use crate::transports::Backend;
+use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription};
+
+/// Covers the wait for a key and for a batch's turn, as well as the call.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Alibaba {
+    cloud: Arc<Cloud>,
+    mns: Mns,
+}
+
+pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
+    let cloud = Arc::new(Cloud::new(settings)?);
+    Ok(Arc::new(Alibaba { mns: Mns::new(cloud.clone()), cloud }))
+}
+
+#[async_trait]
+impl Publisher for Alibaba {
+    async fn publish(&self, token: &ServiceToken, message: &Message) -> Result<Published, Error> {
+        let sending = async {
+            match token {
+                ServiceToken::MnsQueue(queue) => self.mns.send(queue, message).await,
+                ServiceToken::MnsTopic(topic) => self.mns.publish(topic, message).await,
+                ServiceToken::Function { function, service } => {
+                    function::invoke(&self.cloud, function, service.as_deref(), message.body.clone()).await
+                }
+                _ => Err(Error::Refused(format!("{token} is not on Alibaba Cloud"))),
+            }
+        };
+        let late =
+            |_| Error::Unavailable(format!("{token} took no message in {} s", PUBLISH_TIMEOUT.as_secs()));
+        tokio::time::timeout(PUBLISH_TIMEOUT, sending).await.map_err(late)?.map(|()| Published::Accepted)
     }
 }
-#[async_trait::async_trait]
-impl Backend for Unbuilt {
-    fn consumer(&self, _: crate::Subscription) -> Result<Box<dyn crate::Consumer>, Error> {
-        Err(Error::Refused("not built".into()))
+
+#[async_trait]
+impl Backend for Alibaba {
+    fn consumer(&self, subscription: Subscription) -> Result<Box<dyn Consumer>, Error> {
+        self.mns.consumer(&subscription)
     }
-    async fn depth(&self, _: &stackhand_protocol::ServiceToken) -> Result<crate::Depth, Error> {
-        Err(Error::Refused("not built".into()))
+
+    async fn depth(&self, queue: &ServiceToken) -> Result<Depth, Error> {
+        self.mns.depth(queue).await
     }
-}
-pub(crate) fn backend(_: Settings) -> Result<Arc<dyn Backend>, Error> {
-    Ok(Arc::new(Unbuilt))
+
+    async fn close(&self) {
+        self.mns.flush().await;
+    }
 }

@@ -1,28 +1,30 @@
-use crate::{Error, Publisher, transports::Backend};
+//! Web tokens: HTTP endpoints that take a request in a POST.
+
+mod caller;
+mod canonical;
+mod config;
+pub(crate) mod http;
+mod signature;
+
 use std::sync::Arc;
-#[derive(Debug, Clone, Default, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {}
-struct Unbuilt;
-#[async_trait::async_trait]
-impl Publisher for Unbuilt {
-    async fn publish(
-        &self,
-        _: &stackhand_protocol::ServiceToken,
-        _: &crate::Message,
-    ) -> Result<crate::Published, Error> {
-        Err(Error::Refused("not built".into()))
-    }
+
+use serde::Deserialize;
+use stackhand_protocol::{UrlPrefix, settings};
+
+pub use config::HttpConfig;
+pub use signature::InvalidSignature;
+
+use crate::{Error, Publisher};
+
+/// The `[web]` section.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Only URLs under these are called. By default none is, since a token comes from an API caller.
+    #[serde(deserialize_with = "settings::list")]
+    pub allow_urls: Vec<UrlPrefix>,
 }
-#[async_trait::async_trait]
-impl Backend for Unbuilt {
-    fn consumer(&self, _: crate::Subscription) -> Result<Box<dyn crate::Consumer>, Error> {
-        Err(Error::Refused("not built".into()))
-    }
-    async fn depth(&self, _: &stackhand_protocol::ServiceToken) -> Result<crate::Depth, Error> {
-        Err(Error::Refused("not built".into()))
-    }
-}
-pub(crate) fn publisher(_: Settings) -> Result<Arc<dyn Publisher>, Error> {
-    Ok(Arc::new(Unbuilt))
+
+pub(crate) fn publisher(settings: Settings) -> Result<Arc<dyn Publisher>, Error> {
+    Ok(Arc::new(caller::Caller::new(settings.allow_urls)))
 }

@@ -1,0 +1,33 @@
+//! The account that calls are made with.
+
+use reqwest::StatusCode;
+
+use super::Settings;
+use super::call::Fault;
+use super::credentials::{Credentials, Key};
+use crate::Error;
+use crate::web::http::Http;
+
+pub(super) struct Cloud {
+    pub(super) settings: Settings,
+    pub(super) credentials: Credentials,
+    pub(super) http: Http,
+}
+
+impl Cloud {
+    pub(super) fn new(settings: Settings) -> Result<Self, Error> {
+        settings.check_endpoints()?;
+        let variable =
+            |name: &str| std::env::var(format!("ALIBABA_CLOUD_{name}")).ok().filter(|text| !text.is_empty());
+        Ok(Self { credentials: Credentials::new(&settings, variable)?, settings, http: Http::pooled() })
+    }
+
+    /// The error for a call that was signed with `key`. A bad key is a passing fault if a role gives the next.
+    pub(super) fn error(&self, what: &str, status: StatusCode, fault: &Fault, key: &Key) -> Error {
+        let error = fault.error(what, status, key.token.as_ref().map(|token| token.expose()));
+        if fault.blames_key() && self.credentials.replace(key) {
+            return Error::Unavailable(error.to_string());
+        }
+        error
+    }
+}

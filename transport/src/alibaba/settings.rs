@@ -1,0 +1,118 @@
+//! The `[alibaba]` section, and the addresses that follow from it.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use stackhand_protocol::settings::Secret;
+use stackhand_protocol::token::Acs;
+use url::Url;
+
+use crate::Error;
+
+/// With no credential here, the `ALIBABA_CLOUD_*` variables give it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub access_key_id: Option<String>,
+    pub access_key_secret: Option<Secret>,
+    pub security_token: Option<Secret>,
+    pub role_arn: Option<String>,
+    pub oidc_provider_arn: Option<String>,
+    pub oidc_token_file: Option<PathBuf>,
+    pub network: Network,
+    pub mns_endpoint: Option<Url>,
+    pub fc_endpoint: Option<Url>,
+    pub sts_endpoint: Option<Url>,
+}
+
+/// Which of a service's two addresses to use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    #[default]
+    Public,
+    /// Reachable only from inside the resource's region.
+    Internal,
+}
+
+impl Settings {
+    /// A signature covers the path, so an endpoint can have none of its own.
+    pub(super) fn check_endpoints(&self) -> Result<(), Error> {
+        let endpoints = [("mns", &self.mns_endpoint), ("fc", &self.fc_endpoint), ("sts", &self.sts_endpoint)];
+        for (service, url) in endpoints {
+            if let Some(url) = url
+                && !(matches!(url.scheme(), "http" | "https") && url.as_str() == format!("{}/", origin(url)))
+            {
+                return Err(Error::Refused(format!(
+                    "alibaba.{service}_endpoint must be http:// or https:// and a host, with no user or path"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn mns_origin(&self, Acs { account, region, .. }: &Acs) -> String {
+        let usual = || format!("https://{account}.mns.{region}{}.aliyuncs.com", self.region_suffix());
+        self.mns_endpoint.as_ref().map_or_else(usual, origin)
+    }
+
+    /// The account's own host takes invocations of both 2.0 and 3.0.
+    pub(super) fn fc_origin(&self, Acs { account, region, .. }: &Acs) -> String {
+        let usual = || format!("https://{account}.{region}{}.fc.aliyuncs.com", self.region_suffix());
+        self.fc_endpoint.as_ref().map_or_else(usual, origin)
+    }
+
+    pub(super) fn sts_origin(&self, variable: impl Fn(&str) -> Option<String>) -> String {
+        let vpc = self.network == Network::Internal
+            || variable("VPC_ENDPOINT_ENABLED").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+        match (&self.sts_endpoint, variable("STS_REGION")) {
+            (Some(url), _) => origin(url),
+            (None, Some(region)) if vpc => format!("https://sts-vpc.{region}.aliyuncs.com"),
+            (None, Some(region)) => format!("https://sts.{region}.aliyuncs.com"),
+            (None, None) => "https://sts.aliyuncs.com".to_owned(),
+        }
+    }
+
+    fn region_suffix(&self) -> &'static str {
+        match self.network {
+            Network::Public => "",
+            Network::Internal => "-internal",
+        }
+    }
+}
+
+fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_follow_the_token_and_the_network() {
+        let resource = Acs { region: "cn-beijing".into(), account: "123".into(), name: "n".into() };
+        let region = |name: &str| (name == "STS_REGION").then(|| "cn-beijing".to_owned());
+        let public = Settings::default();
+        assert_eq!(public.mns_origin(&resource), "https://123.mns.cn-beijing.aliyuncs.com");
+        assert_eq!(public.fc_origin(&resource), "https://123.cn-beijing.fc.aliyuncs.com");
+        assert_eq!(public.sts_origin(|_| None), "https://sts.aliyuncs.com");
+        assert_eq!(public.sts_origin(region), "https://sts.cn-beijing.aliyuncs.com");
+
+        let internal = Settings { network: Network::Internal, ..public };
+        assert_eq!(internal.mns_origin(&resource), "https://123.mns.cn-beijing-internal.aliyuncs.com");
+        assert_eq!(internal.fc_origin(&resource), "https://123.cn-beijing-internal.fc.aliyuncs.com");
+        assert_eq!(internal.sts_origin(region), "https://sts-vpc.cn-beijing.aliyuncs.com");
+    }
+
+    #[test]
+    fn an_endpoint_is_an_origin_and_no_more() {
+        let check =
+            |url: &str| Settings { fc_endpoint: url.parse().ok(), ..Settings::default() }.check_endpoints();
+        assert_eq!(check("http://127.0.0.1:9000"), Ok(()));
+        for url in ["localhost:9000", "ftp://host", "https://host/v1", "https://me:pw@host", "https://host?a"]
+        {
+            assert!(check(url).unwrap_err().to_string().starts_with("alibaba.fc_endpoint must"), "{url}");
+        }
+    }
+}
