@@ -16,6 +16,7 @@ use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use lapin::Channel;
 use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::FieldTable;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
@@ -57,7 +58,15 @@ impl Driver for Source {
     }
 
     async fn serve(&self, channel: Channel, caller: &mut Caller) -> Result<(), Error> {
-        Session { source: self, channel, subscribed: None, ahead: VecDeque::new() }.serve(caller).await
+        let session =
+            Session { source: self, channel: channel.clone(), subscribed: None, ahead: VecDeque::new() };
+        session.serve(caller).await.inspect_err(|_| {
+            // Deliveries that are out would keep it open, and with it any message that nobody now reads.
+            let link = self.broker.consuming.clone();
+            tokio::spawn(
+                async move { link.call(channel.close(REPLY_SUCCESS, "starting over".into())).await },
+            );
+        })
     }
 }
 

@@ -134,6 +134,10 @@ impl Link {
         };
         let text = self.describe(said.get_message().as_str());
         match said.kind() {
+            // Too many connections or channels, for now.
+            AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) if text.contains("reached") => {
+                Error::Unavailable(text)
+            }
             AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)
             | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => Error::Refused(text),
             _ => Error::Unavailable(text),

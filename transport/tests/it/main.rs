@@ -3,6 +3,7 @@
 
 mod alibaba;
 mod amqp;
+mod aws;
 mod conformance;
 mod embedded;
 mod named;

@@ -31,6 +31,13 @@ pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+/// A command whose process ends with the thread that starts it, even if the tests are killed outright.
+pub(crate) fn tethered(program: &Path) -> Command {
+    let mut command = Command::new("setpriv");
+    command.arg("--pdeathsig=KILL").arg(program);
+    command
+}
+
 /// A server that is killed when this is dropped.
 pub(crate) struct Server(Child);
 
@@ -46,6 +53,12 @@ impl Server {
         })
         .await;
         server
+    }
+
+    /// Lets it shut down in good order.
+    pub(crate) async fn stop(mut self) {
+        self.signal("TERM");
+        eventually("the server has ended", async || self.0.try_wait().unwrap().is_some()).await;
     }
 
     pub(crate) fn signal(&self, name: &str) {

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use stackhand_transport::{Consumer, Delivery, Error, Publisher};
 use tempfile::TempDir;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::outside_client::pika;
 use super::transports_for;
 use crate::conformance::Site;
 use crate::named::{queue_site, topic_site};
-use crate::peers::{Server, free_port};
+use crate::peers::{Server, free_port, tethered};
 use crate::support::{PATIENCE, eventually, message, numbered, take_one};
 
 struct Broker {
@@ -34,7 +33,7 @@ impl Broker {
     }
 
     async fn start(&self) -> Server {
-        let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/peers/rabbitmq"));
+        let mut command = tethered(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/peers/rabbitmq"));
         command.arg(self.folder.path()).arg(self.port.to_string());
         Server::start(&mut command, self.folder.path(), self.port).await
     }
@@ -51,8 +50,9 @@ async fn health_becomes(consumer: &mut dyn Consumer, healthy: bool) {
 
 /// Calls again after an error, as a worker does.
 async fn next_despite_errors(consumer: &mut dyn Consumer) -> Delivery {
+    let deadline = Instant::now() + PATIENCE;
     loop {
-        if let Ok(mut batch) = timeout(PATIENCE, consumer.receive(1)).await.unwrap() {
+        if let Ok(mut batch) = timeout_at(deadline, consumer.receive(1)).await.unwrap() {
             return batch.remove(0);
         }
     }
@@ -70,6 +70,11 @@ async fn case_21_a_broker_killed_in_mid_stream_loses_nothing_confirmed() {
     assert_unavailable(&site, "RabbitMQ at 127.0.0.1").await;
     let server = broker.start().await;
     let mut consumer = site.consumer(8).await;
+    // An orderly restart comes first. RabbitMQ cannot recover a quorum queue made just before it is killed.
+    server.stop().await;
+    health_becomes(&mut *consumer, false).await;
+    let server = broker.start().await;
+    health_becomes(&mut *consumer, true).await;
 
     let publishing = async {
         for n in 0..300 {
@@ -128,7 +133,7 @@ async fn a_broker_short_of_disk_blocks_publishers_but_not_consumers() {
     let site = queue_site(transports_for(&broker.url(), None).unwrap());
     let mut consumer = site.consumer(1).await;
     site.publish(2).await;
-    drop(server);
+    server.stop().await;
     health_becomes(&mut *consumer, false).await;
 
     broker.write("extra.conf", "disk_free_limit.absolute = 1000000GB");
@@ -144,7 +149,8 @@ async fn a_broker_short_of_disk_blocks_publishers_but_not_consumers() {
 
 #[tokio::test]
 async fn case_20_consuming_resumes_after_an_acknowledgement_timeout() {
-    let broker = Broker::configured("consumer_timeout = 1000\nchannel_tick_interval = 200");
+    let broker = Broker::configured("consumer_timeout = 1000");
+    broker.write("advanced.config", "[{rabbit, [{channel_tick_interval, 200}]}].");
     let _server = broker.start().await;
     let site = queue_site(transports_for(&broker.url(), None).unwrap());
     // Declared from outside, so that the broker's timeout applies and not ours.
