@@ -1,0 +1,1 @@
+../../helm/stackhand/files/alerts.yaml

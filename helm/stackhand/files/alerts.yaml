@@ -1,0 +1,37 @@
+# For a Prometheus that scrapes dispatchers and workers as the job `stackhand`.
+# The chart puts its release's job and namespace in that selector's place.
+groups:
+  - name: stackhand
+    rules:
+      - alert: StackhandDeadlineNear
+        expr: min by (job, namespace) (stackhand_deadline_remaining_seconds{job="stackhand"}) < 20
+        labels: {severity: warning}
+        annotations:
+          summary: A request has {{ $value | humanizeDuration }} left, and will fail at its deadline.
+          description: Look for a slow handler in the workers' logs, or for a pool with no free slot.
+
+      - alert: StackhandDeadLetters
+        expr: sum by (job, namespace, queue) (increase(stackhand_dead_letters_total{job="stackhand"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A message from {{ $labels.queue }} became a dead letter.
+          description: "`stackhand dead-letters list` gives the reason."
+
+      - alert: StackhandRepliesRefused
+        expr: sum by (job, namespace) (increase(stackhand_replies_total{job="stackhand",result="refused"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A reply was refused, so a stack may still be waiting.
+          description: The worker's log names the request and the cause. Mend that, then `stackhand ops resend`.
+
+      # A pod that is gone reports nothing, so this asks which queues had a worker lately.
+      # Label the workers pool="scaled-to-zero" where having none is normal.
+      - alert: StackhandQueueHasNoConsumer
+        expr: >-
+          max by (job, namespace, queue) (max_over_time(stackhand_queue_connected{job="stackhand",pool!~"scaled-to-zero"}[1h]))
+          unless max by (job, namespace, queue) (stackhand_queue_connected{job="stackhand"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker takes messages from {{ $labels.queue }}.
+          description: Check the pool's pods and their /readyz. For a queue that you retired, this ends after an hour.

@@ -1,0 +1,123 @@
+{{/* Refuses values that contradict each other, all at once. values.schema.json checks each value alone. */}}
+{{- define "stackhand.validate" -}}
+{{- $problems := include "stackhand.releaseProblems" . -}}
+{{- $owners := dict -}}
+{{- range $it := include "stackhand.workloads" . | fromJsonArray -}}
+  {{- $_ := set $it "path" (ternary "dispatcher" (print "pools." .pool) (empty .pool)) -}}
+  {{- $problems = print $problems (include "stackhand.scalingProblems" (list $ .)) -}}
+  {{- if .pool }}{{ $problems = print $problems (include "stackhand.poolProblems" (list $ . $owners)) }}{{ end -}}
+{{- end -}}
+{{- with regexFindAll `\S.*` $problems -1 | uniq -}}
+  {{- fail (print "\n\n- " (join "\n- " .)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Each of the templates below prints one line for each problem. */}}
+
+{{- define "stackhand.releaseProblems" }}
+{{- with .Values }}
+  {{- range $name, $section := pick . "store" "amqp" }}
+    {{- if and .url .existingSecret }}
+      {{ $name }}.url and {{ $name }}.existingSecret are both set. Remove one.
+    {{- end }}
+    {{- if and (eq $.Values.mode "trial") (or .url .existingSecret) }}
+      A trial does not use {{ $name }}. Set mode to fleet or workers, or remove {{ $name }}.
+    {{- end }}
+  {{- end }}
+  {{- if and (eq .mode "fleet") (not (or .store.url .store.existingSecret)) }}
+      A fleet needs PostgreSQL. Set store.existingSecret or store.url.
+  {{- end }}
+  {{- if and (eq .mode "trial") (gt (len .pools) 1) }}
+      A trial is one pod, so it has one pool. Set mode to fleet or workers, or merge the pools.
+  {{- end }}
+  {{- if and .keys.existingSecret (or .keys.signing .keys.encryption .keys.apiTokens) }}
+      keys.existingSecret is set, so the lists under keys would be ignored. Remove one or the other.
+  {{- end }}
+  {{- if and .ingress.enabled (eq .mode "workers") }}
+      Workers alone serve no API. Turn ingress.enabled off, or set mode to fleet.
+  {{- else if and .ingress.enabled (not .ingress.host) }}
+      ingress.enabled needs a host name. Set ingress.host.
+  {{- else if and .ingress.enabled .networkPolicy.enabled (not .networkPolicy.apiFrom) }}
+      The network policy would block the Ingress. Add your ingress controller to networkPolicy.apiFrom.
+  {{- end }}
+  {{- if and .monitoring.serviceMonitor .networkPolicy.enabled (not .networkPolicy.metricsFrom) }}
+      The network policy would block scrapes. Add your Prometheus to networkPolicy.metricsFrom.
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list ROOT WORKLOAD). */}}
+{{- define "stackhand.scalingProblems" }}
+{{- $values := (first .).Values }}
+{{- $it := last . }}
+{{- with $it.autoscaling }}
+{{- if ne .kind "none" }}
+  {{- if eq $values.mode "trial" }}
+      A trial is one pod. Set {{ $it.path }}.autoscaling.kind to none, or mode to fleet or workers.
+  {{- end }}
+  {{- if gt .minReplicas .maxReplicas }}
+      {{ $it.path }}.autoscaling.minReplicas ({{ .minReplicas }}) is above maxReplicas ({{ .maxReplicas }}). Lower it.
+  {{- end }}
+{{- end }}
+{{- if eq .kind "hpa" }}
+  {{- if not .minReplicas }}
+      Only KEDA scales to zero. Raise {{ $it.path }}.autoscaling.minReplicas to 1.
+  {{- end }}
+  {{- if not (dig "requests" "cpu" "" $it.resources) }}
+      An HPA measures against the CPU request. Set {{ $it.path }}.resources.requests.cpu.
+  {{- end }}
+{{- else if eq .kind "keda" }}
+  {{- if not $it.pool }}
+      A dispatcher has no queue to scale by. Set dispatcher.autoscaling.kind to hpa or none.
+  {{- end }}
+  {{- range $it.tokens }}
+    {{- if and (hasPrefix "queue:" .) (not $values.keda.rabbitmq.existingSecret) }}
+      KEDA needs RabbitMQ's management URL to count work in flight. Set keda.rabbitmq.existingSecret.
+    {{- end }}
+    {{- if and (hasPrefix "acs:" .) (not $values.keda.mns.prometheusUrl) }}
+      KEDA reads the depth of an MNS queue from Prometheus. Set keda.mns.prometheusUrl.
+    {{- end }}
+    {{- if and (hasPrefix "acs:" .) (not $it.autoscaling.minReplicas) }}
+      Only a running worker reports the depth of an MNS queue. Raise {{ $it.path }}.autoscaling.minReplicas to 1.
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list ROOT POOL OWNERS), and records in OWNERS which pool reads each queue. */}}
+{{- define "stackhand.poolProblems" }}
+{{- $values := (first .).Values }}
+{{- $it := index . 1 }}
+{{- $owners := last . }}
+{{- $lease := include "stackhand.seconds" $it.lease | int }}
+{{- $stop := include "stackhand.seconds" $it.drain | add 5 }}
+{{- if le (int $it.grace) $stop }}
+      {{ $it.path }}.terminationGracePeriodSeconds ({{ $it.grace }}) would kill a worker that drains for {{ $it.drain }} and then hands work back for 5s. Raise it above {{ $stop }}, or remove it.
+{{- end }}
+{{- range $it.tokens }}
+  {{- if and (hasPrefix "queue:" .) (ne $values.mode "trial") (not (or $values.amqp.url $values.amqp.existingSecret)) }}
+      {{ $it.path }} reads {{ . }}, which needs RabbitMQ. Set amqp.existingSecret or amqp.url, or name an SQS or MNS queue in {{ $it.path }}.queues.
+  {{- end }}
+  {{- if ne (get $owners . | default $it.path) $it.path }}
+      {{ get $owners . }} and {{ $it.path }} both read {{ . }}, so each would fail the other's requests. Give each pool its own queues.
+  {{- end }}
+  {{- $_ := set $owners . $it.path }}
+{{- end }}
+{{- range concat $it.queues $it.handlers }}
+  {{- if and (kindIs "map" .) .deadline }}
+    {{- $deadline := include "stackhand.seconds" .deadline | int }}
+    {{- if ge $lease $deadline }}
+      {{ $it.path }}.lease ({{ $it.lease }}) is not shorter than the deadline of {{ .queue | default .type }} ({{ .deadline }}), so a lost worker would be noticed too late. Shorten the lease.
+    {{- end }}
+    {{- if and .timeout (gt (include "stackhand.seconds" .timeout | int) $deadline) }}
+      In {{ $it.path }}, the timeout of {{ .type }} ({{ .timeout }}) is longer than its deadline ({{ .deadline }}). Shorten the timeout, or lengthen the deadline.
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- range $it.handlers }}
+  {{- if and (has .kind (list "python" "node")) (not .command) (not (or $it.image.variant $it.image.digest)) (eq $it.image.repository $values.image.repository) (eq $it.image.tag (first $).Chart.AppVersion) }}
+      {{ .type }} needs {{ .kind }}, which the slim image lacks. Set {{ $it.path }}.image.variant to runtimes, or name your own image in {{ $it.path }}.image.
+  {{- end }}
+{{- end }}
+{{- end }}

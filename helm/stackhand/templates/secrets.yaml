@@ -1,0 +1,31 @@
+{{- $fullname := include "stackhand.fullname" . }}
+{{- with .Values.keys }}
+{{- if not .existingSecret }}
+{{- $name := printf "%s-keys" $fullname }}
+{{- $kept := (lookup "v1" "Secret" $.Release.Namespace $name).data | default dict }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "stackhand.metadata" (list $ $name) | nindent 2 }}
+  annotations:
+    # The store outlives the release, and cannot be read without these keys.
+    helm.sh/resource-policy: keep
+data:
+  {{- range $key, $given := dict "signing-keys" .signing "encryption-keys" .encryption "api-tokens" .apiTokens }}
+  {{ $key }}: {{ join "," $given | b64enc | default (get $kept $key) | default (randAlphaNum 48 | b64enc) | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- if or .Values.store.url .Values.amqp.url }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "stackhand.metadata" (list . (printf "%s-urls" $fullname)) | nindent 2 }}
+data:
+  {{- range $key, $url := dict "store" .Values.store.url "amqp" .Values.amqp.url }}
+  {{- if $url }}
+  {{ $key }}: {{ b64enc $url | quote }}
+  {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,175 @@
+# trial:   one pod with SQLite and the embedded queue. Needs no other service.
+# fleet:   dispatchers and workers, on your PostgreSQL and RabbitMQ.
+# workers: workers alone, for real stacks that send to SQS or MNS.
+mode: trial
+
+fullnameOverride: ""
+
+image:
+  repository: stackhand
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # `runtimes` picks the image that has Python and Node.
+  variant: ""
+  # Takes the place of tag and variant.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# PostgreSQL. Give the URL, or the Secret that holds it.
+store:
+  url: ""
+  existingSecret: ""
+  existingSecretKey: url
+
+# RabbitMQ. Give the URL, or the Secret that holds it.
+amqp:
+  url: ""
+  existingSecret: ""
+  existingSecretKey: url
+
+# An empty list is generated once and then kept. The first key of a list is used; all are accepted.
+keys:
+  # Holds signing-keys, encryption-keys and api-tokens, each a comma-separated list.
+  # Required where the chart is rendered without a cluster, as by Argo CD or `helm template`.
+  existingSecret: ""
+  signing: []
+  encryption: []
+  apiTokens: []
+
+# Sections of Stackhand's own configuration, spelled as there. This goes into a ConfigMap: no secrets.
+config:
+  log:
+    format: json
+  # telemetry: {otlp_endpoint: "http://collector.monitoring:4318"}
+  # store: {retention: 30d}
+  # worker: {max_attempts: 3, allow_response_urls: ["https://replies.example.com/"]}
+
+# Pod settings that dispatchers and pools start from. Each may set any of them for itself.
+podDefaults:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  serviceAccount:
+    # An account that exists already. Otherwise the chart makes one, with these annotations.
+    existing: ""
+    annotations: {}
+  # Pods that a node drain may take at once. 0 would block drains, and is refused.
+  maxUnavailable: 1
+  env: []
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  # Empty spreads pods over zones and nodes, as far as the cluster allows.
+  topologySpreadConstraints: []
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+  tmpSize: 1Gi
+  autoscaling:
+    # none, hpa (by CPU), or keda (by queue; pools only)
+    kind: none
+    minReplicas: 2
+    maxReplicas: 10
+    targetCPUUtilization: 70
+
+dispatcher:
+  # The base of each ResponseURL. Set it if something outside the cluster replies. Defaults to the Service.
+  publicUrl: ""
+  # How long a stopping pod goes on serving, while the cluster takes it out of the Service.
+  preStopSeconds: 5
+
+# Worker pools by name, each a Deployment. With none, there is one called `default`.
+pools: {}
+
+# What each pool starts from, on top of podDefaults.
+poolDefaults:
+  # Entries of worker.queues: a token, or a table such as {queue: "queue:db", deadline: 20m}.
+  queues: ["queue:resources"]
+  concurrency: 64
+  # How long a stopping worker lets its handlers finish. The grace period follows from it.
+  drain: 25s
+  # How long a lost worker's requests wait for another.
+  lease: 15s
+  # [[handler]] blocks, spelled as in Stackhand's own configuration.
+  handlers: []
+  # File name to text. They lie beside the configuration, so `code: .` finds them.
+  files: {}
+  # ConfigMaps with handler code, each mounted at /handlers/NAME.
+  configMaps: []
+  # Secrets for handlers to read, each mounted at /secrets/NAME.
+  secrets: []
+  # Containers that serve handlers of kind `http`. They start before the worker and stop after it.
+  sidecars: []
+  # Laid over the top-level `image` and `config`.
+  image: {}
+  config: {}
+
+# What KEDA needs, for pools with autoscaling.kind: keda.
+keda:
+  pollingSeconds: 10
+  rabbitmq:
+    # Holds the management API's URL, as in http://user:password@rabbitmq:15672/vhost.
+    # Only that API counts work in flight.
+    existingSecret: ""
+    existingSecretKey: url
+  sqs:
+    # A TriggerAuthentication of yours. Otherwise KEDA uses its own pod identity.
+    triggerAuthentication: ""
+  mns:
+    # KEDA has no MNS scaler, so it reads the workers' own metric from this Prometheus.
+    prometheusUrl: ""
+
+trial:
+  # Without a volume, operations and stacks are lost with the pod.
+  persistence:
+    enabled: false
+    size: 1Gi
+    storageClass: ""
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # Add / for the console. That also exposes /metrics, which asks for no token.
+  paths: [/v1]
+  tlsSecret: ""
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Peers that may call the dispatcher, beside this release's pods: your callers and ingress controller.
+  apiFrom: []
+  # Peers that may scrape metrics.
+  metricsFrom: []
+  # If not empty, pods reach only these, DNS and each other.
+  egress: []
+
+monitoring:
+  # Both need the Prometheus Operator.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  interval: 15s
+  # For your Prometheus's selectors.
+  labels: {}
