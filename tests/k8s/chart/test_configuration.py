@@ -1,0 +1,54 @@
+"""Every configuration that we ship or render is one that the binary accepts."""
+
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+import yaml
+from rendering import EXAMPLES, FLEET, ROOT, STACKHAND, render, run
+
+URLS = {"STACKHAND__STORE__URL": "postgres://127.0.0.1:1/none", "STACKHAND__AMQP__URL": "amqp://127.0.0.1:1"}
+CLOUD = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "ALIBABA_CLOUD_ACCESS_KEY_ID": "test",
+    "ALIBABA_CLOUD_ACCESS_KEY_SECRET": "test",
+}
+PASSED_THROUGH = {
+    "log": {"format": "text", "level": "debug"},
+    "telemetry": {"otlp_endpoint": "http://127.0.0.1:1"},
+    "limits": {"request_size": 4194304, "handler_output": "2MiB", "pending_operations": 1000000},
+    "store": {"retention": "30d"},
+    "aws": {"endpoint": "http://127.0.0.1:1"},
+    "worker": {"max_attempts": 3, "reply_to": "inner"},
+}
+
+
+def check(file, variables):
+    secrets = {name: URLS.get(name, "k" * 32) for name in variables}
+    run(STACKHAND, "config", "check", "-c", file, env={"PATH": os.environ["PATH"], **CLOUD, **secrets})
+
+
+class Configuration(unittest.TestCase):
+    def test_the_binary_accepts_what_the_chart_renders(self):
+        for name, values in {"defaults": {}, "sections": {**FLEET, "config": PASSED_THROUGH}, **EXAMPLES}.items():
+            release = render(values)
+            for deployment in release.all("Deployment"):
+                workload = deployment["metadata"]["name"]
+                with self.subTest(values=name, workload=workload), tempfile.TemporaryDirectory() as folder:
+                    for file, text in release.one("ConfigMap", workload)["data"].items():
+                        Path(folder, file).write_text(text)
+                    (container,) = release.pod(workload)["spec"]["containers"]
+                    check(Path(folder, "stackhand.yaml"), [each["name"] for each in container["env"]])
+
+    def test_the_binary_accepts_the_compose_files_configuration(self):
+        folder = ROOT / "deploy/compose"
+        services = yaml.safe_load((folder / "compose.yaml").read_text())["services"]
+        for role in ("dispatcher", "worker"):
+            with self.subTest(role):
+                check(folder / "config" / Path(services[role]["command"][-1]).name, services[role]["environment"])
+
+    def test_the_chart_names_the_binarys_version(self):
+        chart = yaml.safe_load((ROOT / "helm/stackhand/Chart.yaml").read_text())
+        self.assertIn(chart["appVersion"], re.split(r"\s", run(STACKHAND, "--version")))

@@ -1,0 +1,89 @@
+"""Values that the chart refuses, and what it then says."""
+
+import unittest
+
+from rendering import FLEET, refusal
+
+MNS = "acs:mns:cn-hangzhou:1:queues/q"
+KEDA_FOR_MNS = {"keda": {"mns": {"prometheusUrl": "http://prometheus"}}}
+
+
+def pool(**values):
+    return {**FLEET, "pools": {"p": values}}
+
+
+def handler(**keys):
+    return pool(handlers=[{"type": "Custom::X", "kind": "exec", "command": ["true"], **keys}])
+
+
+class Refusals(unittest.TestCase):
+    def check(self, cases):
+        for values, advice in cases:
+            with self.subTest(advice):
+                self.assertIn(advice, refusal(values))
+
+    def test_time_limits_must_agree(self):
+        self.check([
+            (pool(drain="1m", terminationGracePeriodSeconds=65), "Raise it above 65"),
+            (handler(timeout="2m", deadline="90s"), "the timeout of Custom::X (2m) is longer than its deadline (90s)"),
+            (handler(deadline="15s"), "pools.p.lease (15s) is not shorter than the deadline of Custom::X"),
+            (pool(queues=[{"queue": "queue:q", "deadline": "10s"}]), "the deadline of queue:q (10s)"),
+        ])
+
+    def test_each_shape_needs_its_services_and_no_others(self):
+        self.check([
+            ({"mode": "fleet"}, "Set store.existingSecret or store.url"),
+            ({"mode": "workers"}, "reads queue:resources, which needs RabbitMQ"),
+            ({"store": {"existingSecret": "pg"}}, "A trial does not use store"),
+            ({"pools": {"a": {}, "b": {"queues": ["queue:b"]}}}, "it has one pool"),
+            ({**FLEET, "mode": "workers", "ingress": {"enabled": True}}, "Workers alone serve no API"),
+            ({**FLEET, "pools": {"a": {}, "b": {"queues": ["topic:resources"]}}}, "both read queue:resources"),
+            (pool(handlers=[{"type": "Custom::X", "kind": "node"}]), "Set pools.p.image.variant to runtimes"),
+        ])
+
+    def test_a_secret_has_one_source_and_never_the_configmap(self):
+        self.check([
+            ({**FLEET, "amqp": {"url": "amqp://mq", "existingSecret": "mq"}}, "Remove one"),
+            ({"keys": {"existingSecret": "mine", "signing": ["k" * 32]}}, "would be ignored"),
+            ({"config": {"store": {"url": "postgres://db"}}}, "/config/store/url"),
+            ({"config": {"alibaba": {"access_key_secret": "s"}}}, "/config/alibaba/access_key_secret"),
+        ])
+
+    def test_an_autoscaler_must_be_able_to_work(self):
+        self.check([
+            ({"poolDefaults": {"autoscaling": {"kind": "hpa"}}}, "A trial is one pod"),
+            (pool(autoscaling={"kind": "hpa", "maxReplicas": 1}), "minReplicas (2) is above maxReplicas (1)"),
+            (pool(autoscaling={"kind": "hpa", "minReplicas": 0}), "Only KEDA scales to zero"),
+            ({**pool(autoscaling={"kind": "hpa"}), "podDefaults": {"resources": {"requests": None}}}, "requests.cpu"),
+            ({**FLEET, "dispatcher": {"autoscaling": {"kind": "keda"}}}, "A dispatcher has no queue"),
+            (pool(autoscaling={"kind": "keda"}), "Set keda.rabbitmq.existingSecret"),
+            (pool(queues=[MNS], autoscaling={"kind": "keda"}), "Set keda.mns.prometheusUrl"),
+            ({**pool(queues=[MNS], autoscaling={"kind": "keda", "minReplicas": 0}), **KEDA_FOR_MNS}, "Only a running"),
+        ])
+
+    def test_the_network_policy_must_not_block_what_is_turned_on(self):
+        policy = {"networkPolicy": {"enabled": True}}
+        self.check([
+            ({"ingress": {"enabled": True}}, "Set ingress.host"),
+            ({**policy, "ingress": {"enabled": True, "host": "h"}}, "networkPolicy.apiFrom"),
+            ({**policy, "monitoring": {"serviceMonitor": True}}, "networkPolicy.metricsFrom"),
+        ])
+
+    def test_the_schema_names_a_wrong_key_or_value(self):
+        self.check([
+            ({"replicaCount": 2}, "replicaCount"),
+            (pool(replica=2), "'replica'"),
+            ({"dispatcher": {"queues": []}}, "'queues'"),
+            (pool(drain=30), "/pools/p/drain"),
+            (pool(lease="0s"), "/pools/p/lease"),
+            (pool(maxUnavailable=0), "/pools/p/maxUnavailable"),
+            (pool(queues=["arn:aws:sns:eu-west-1:1:topic"]), "/pools/p/queues/0"),
+            (pool(files={"stackhand.yaml": ""}), "/pools/p/files/stackhand.yaml"),
+            ({"pools": {"Big": {}}}, "Big"),
+            ({"keys": {"signing": ["short"]}}, "/keys/signing/0"),
+        ])
+
+    def test_all_problems_are_told_at_once(self):
+        message = refusal({"mode": "fleet"})
+        self.assertIn("PostgreSQL", message)
+        self.assertIn("RabbitMQ", message)
