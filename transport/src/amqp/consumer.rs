@@ -85,7 +85,7 @@ struct Subscribed {
 }
 
 enum Event {
-    Message(Received),
+    Message(Box<Received>),
     SetAside,
     Cancelled,
     Failed(lapin::Error),
@@ -97,7 +97,7 @@ impl Subscribed {
         tokio::select! {
             biased;
             message = messages.next() => match message {
-                Some(Ok(message)) => Event::Message(Received::new(credit.clone(), message)),
+                Some(Ok(message)) => Event::Message(Box::new(Received::new(credit.clone(), message))),
                 Some(Err(error)) => Event::Failed(error),
                 None => Event::Cancelled,
             },
@@ -162,7 +162,7 @@ impl Session<'_> {
 
     async fn on(&mut self, event: Event) -> Result<(), Error> {
         match event {
-            Event::Message(message) => self.ahead.push_back(message),
+            Event::Message(message) => self.ahead.push_back(*message),
             Event::SetAside => {}
             Event::Failed(error) => return Err(self.source.broker.consuming.explain(&error)),
             // The queue was deleted or, from 4.3 on, an acknowledgement was overdue.

@@ -170,6 +170,7 @@ struct Publish {
     confirm: MaybeDone<BoxFuture<'static, lapin::Result<Confirmation>>>,
 }
 
+#[derive(Debug)]
 enum Verdict {
     Stored,
     Returned,
@@ -179,7 +180,7 @@ enum Verdict {
 
 /// The publishes in flight on one channel, oldest first.
 ///
-/// lapin pins a returned message to whichever confirm it completes next, often that of another publish.
+/// lapin pins a returned message to whichever confirm it completes next, which may be another publish's.
 /// Returns do come in order, though, each before its own confirm. So once a publish and all before it are
 /// confirmed, its return, if it has one, is on some completed confirm. It is then known by its content.
 #[derive(Default)]
@@ -236,5 +237,62 @@ impl Unconfirmed {
             _ => Verdict::Rejected,
         };
         (publish, verdict)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use lapin::message::Delivery;
+
+    use super::*;
+
+    /// Adds a publish, and returns the way to confirm it, with or without some returned body.
+    fn publish(unconfirmed: &mut Unconfirmed, body: &'static str) -> oneshot::Sender<Option<&'static str>> {
+        let (confirm, confirmed) = oneshot::channel::<Option<&str>>();
+        let as_return = |body: &str| BasicReturnMessage {
+            delivery: Delivery::mock(0, "".into(), "key".into(), false, body.into()),
+            reply_code: 312,
+            reply_text: "NO_ROUTE".into(),
+        };
+        unconfirmed.publishes.push_back(Publish {
+            routing_key: "key".into(),
+            body: body.into(),
+            answer: oneshot::channel().0,
+            confirm: maybe_done(Box::pin(async move {
+                Ok(Confirmation::Ack(confirmed.await.unwrap().map(as_return)))
+            })),
+        });
+        confirm
+    }
+
+    fn verdicts(unconfirmed: &mut Unconfirmed) -> Vec<String> {
+        let Poll::Ready(judged) = unconfirmed.poll(&mut Context::from_waker(Waker::noop())) else {
+            return vec![];
+        };
+        judged.into_iter().map(|(_, verdict)| format!("{verdict:?}")).collect()
+    }
+
+    #[test]
+    fn a_return_pinned_to_an_earlier_publish_fails_its_own() {
+        let mut unconfirmed = Unconfirmed::default();
+        let [routed, lost] = ["routed", "lost"].map(|body| publish(&mut unconfirmed, body));
+        routed.send(Some("lost")).unwrap();
+        assert_eq!(verdicts(&mut unconfirmed), ["Stored"]);
+        lost.send(None).unwrap();
+        assert_eq!(verdicts(&mut unconfirmed), ["Returned"]);
+    }
+
+    #[test]
+    fn a_return_pinned_to_a_later_publish_fails_its_own() {
+        let mut unconfirmed = Unconfirmed::default();
+        let [lost, slow, routed] = ["lost", "slow", "routed"].map(|body| publish(&mut unconfirmed, body));
+        routed.send(Some("lost")).unwrap();
+        assert!(verdicts(&mut unconfirmed).is_empty());
+        lost.send(None).unwrap();
+        assert_eq!(verdicts(&mut unconfirmed), ["Returned"]);
+        slow.send(None).unwrap();
+        assert_eq!(verdicts(&mut unconfirmed), ["Stored", "Stored"]);
     }
 }

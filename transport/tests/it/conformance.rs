@@ -303,6 +303,8 @@ impl<F: Fixture> Suite<F> {
         assert!(out.iter().all(|delivery| delivery.earlier_deliveries == 0));
         Self::assert_each_once(out.iter().map(|delivery| &delivery.body), 30);
         ack_all(out).await;
+        drop(consumer);
+        assert_quiet(&mut *self.site.consumer(4).await, F::LEASE + QUIET).await;
         self.site.depth_becomes(0, 0).await;
     }
 

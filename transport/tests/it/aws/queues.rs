@@ -191,3 +191,15 @@ async fn a_subscription_that_cannot_work_is_refused() {
         assert!(why.contains(cause), "{why}");
     }
 }
+
+#[tokio::test]
+async fn an_idle_poll_outlasts_the_time_limit_of_other_calls() {
+    let emulator = Emulator::ministack().await;
+    let mut site = emulator.queue_site("", &[]).await;
+    let front = Front::start(&emulator.endpoint).await;
+    site.transports = transports(&front.endpoint);
+    let mut consumer = site.consumer(64).await;
+    front.take_calls();
+    assert_quiet(&mut *consumer, Duration::from_secs(12)).await;
+    assert_eq!(front.take_calls().len(), 1);
+}
