@@ -1,1 +1,17 @@
 //! Templates, plans, apply and rollback, addons and registered types.
+//!
+//! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
+
+pub mod addons;
+pub mod api;
+mod catalog;
+mod graph;
+mod machine;
+pub mod outputs;
+mod plan;
+mod problem;
+mod state;
+mod template;
+#[cfg(test)]
+mod testing;
+mod value;

@@ -1,0 +1,315 @@
+//! What the HTTP API takes and gives for stacks and types.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stackhand_protocol::{Dialect, Object};
+
+pub use crate::problem::{Position, Problem, Problems};
+
+/// A file's text, and the name by which errors refer to it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+/// What a stack should become. It has a template or addons, not both.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default, deny_unknown_fields)]
+pub struct Apply {
+    pub template: Option<File>,
+    pub addons: Option<Addons>,
+    pub parameters: Object,
+    pub stubs: Option<File>,
+    pub region: Option<String>,
+    pub account_id: Option<String>,
+}
+
+/// A folder of templates for a workload or, without a `name`, for an environment.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub struct Addons {
+    pub app: String,
+    pub env: String,
+    pub name: Option<String>,
+    /// The stack that `addons.parameters.yml` refers to.
+    pub parent: Option<String>,
+    pub files: Vec<File>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default, deny_unknown_fields)]
+pub struct Destroy {
+    /// Resources to forget instead of deleting, such as one whose Delete keeps failing.
+    pub retain: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Plan {
+    pub stack_name: String,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Change {
+    pub logical_resource_id: String,
+    pub resource_type: String,
+    pub action: Action,
+    pub stubbed: bool,
+    pub properties: Vec<Difference>,
+    /// Only after a refresh, and only for a type that can be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Action {
+    Create,
+    Update,
+    /// It is updated only if a value that it takes from another resource turns out to differ.
+    MayUpdate,
+    Replace,
+    /// Likewise, where that value cannot change in place.
+    MayReplace,
+    Delete,
+    /// It leaves the stack, and is not deleted.
+    Retain,
+    Unchanged,
+}
+
+/// A property that differs. A side on which it is absent is left out, and a secret is masked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Difference {
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Drift {
+    pub status: DriftStatus,
+    /// `Before` is what was applied, and `After` is what the provider reads.
+    pub properties: Vec<Difference>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum DriftStatus {
+    InSync,
+    Modified,
+    Deleted,
+    Unknown,
+}
+
+/// The answer to an apply or a destroy that has been committed and has begun.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Started {
+    pub stack: Stack,
+    /// The events of this run are those with a greater `Sequence`.
+    pub events_after: i64,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Stack {
+    pub stack_name: String,
+    pub stack_id: String,
+    pub dialect: Dialect,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub updated_at: String,
+    /// The stack whose destruction takes this one with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// For a workload's addons, the workload's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+}
+
+/// The status of a stack or of a resource, under the names that both clouds use. A stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Status {
+    #[default]
+    CreateInProgress,
+    CreateComplete,
+    CreateFailed,
+    UpdateInProgress,
+    UpdateCompleteCleanupInProgress,
+    UpdateComplete,
+    UpdateFailed,
+    RollbackInProgress,
+    RollbackComplete,
+    RollbackFailed,
+    UpdateRollbackInProgress,
+    UpdateRollbackComplete,
+    UpdateRollbackFailed,
+    DeleteInProgress,
+    DeleteComplete,
+    DeleteFailed,
+    DeleteSkipped,
+}
+
+impl Status {
+    pub fn is_in_progress(self) -> bool {
+        self.to_string().ends_with("IN_PROGRESS")
+    }
+
+    /// Whether what was asked for is done.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::CreateComplete | Self::UpdateComplete | Self::DeleteComplete)
+    }
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Stacks {
+    pub stacks: Vec<Stack>,
+}
+
+/// A stack in full, with its secrets masked.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Details {
+    pub stack: Stack,
+    pub parameters: Object,
+    pub resources: Vec<Resource>,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Resource {
+    pub logical_resource_id: String,
+    pub resource_type: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub physical_resource_id: Option<String>,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub stubbed: bool,
+}
+
+/// A stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Output {
+    pub name: String,
+    pub value: Value,
+    pub kind: OutputKind,
+}
+
+/// How an output reaches a workload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum OutputKind {
+    Variable,
+    Secret,
+    Policy,
+    SecurityGroup,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Outputs {
+    pub outputs: Vec<Output>,
+}
+
+/// Something that happened to a stack or, with a `LogicalResourceId`, to a resource. A stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Event {
+    pub sequence: i64,
+    pub time: String,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logical_resource_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub physical_resource_id: Option<String>,
+    /// The operation that carried it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Event {
+    /// Whether this is the last event of an apply or a destroy.
+    pub fn ends_run(&self) -> bool {
+        self.logical_resource_id.is_none() && !self.status.is_in_progress()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Events {
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Registration {
+    pub registration_token: String,
+    pub type_name: String,
+    pub progress_status: Progress,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Progress {
+    InProgress,
+    Complete,
+    Failed,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Type {
+    pub type_name: String,
+    /// Oldest first. The last one is in force.
+    pub versions: Vec<Version>,
+    /// The schema of the version in force. A list of types leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Version {
+    pub version_id: String,
+    pub created_at: String,
+    /// The SHA-256 of the package.
+    pub digest: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Types {
+    pub types: Vec<Type>,
+}

@@ -1,0 +1,78 @@
+//! Custom resources, whose properties belong to their handler but for a few.
+
+use stackhand_protocol::{Dialect, ServiceToken};
+
+use super::{Findings, whole_number};
+use crate::template::Resolved;
+use crate::value;
+
+const ROS_PROPERTIES: [&str; 4] = ["ServiceToken", "Parameters", "Timeout", "HttpConfig"];
+
+pub(super) fn is_custom(resource_type: &str, dialect: Dialect) -> Result<bool, String> {
+    const ROS: &str = "ALIYUN::ROS::CustomResource";
+    const AWS: &str = "AWS::CloudFormation::CustomResource";
+    let (own, foreign, longest) = if dialect == Dialect::Ros { (ROS, AWS, 68) } else { (AWS, ROS, 60) };
+    if resource_type == foreign {
+        return Err(format!("the header makes this a {dialect} template, where {foreign} is called {own}"));
+    }
+    let Some(name) = resource_type.strip_prefix("Custom::") else { return Ok(resource_type == own) };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_@-".contains(c);
+    if name.is_empty() || resource_type.len() > longest || !name.chars().all(is_allowed) {
+        return Err(format!(
+            "a custom type is Custom:: and then letters, digits or _@-, up to {longest} in all"
+        ));
+    }
+    Ok(true)
+}
+
+/// Returns the seconds that the handler has.
+pub(super) fn check(properties: &mut Resolved, dialect: Dialect, findings: &mut Findings) -> u64 {
+    check_token(properties, findings);
+    let timeout = match dialect {
+        Dialect::Ros => {
+            check_ros(properties, findings);
+            "/Timeout"
+        }
+        Dialect::CloudFormation => {
+            properties.value = value::stringified(&properties.value);
+            "/ServiceTimeout"
+        }
+    };
+    let longest = dialect.max_timeout().as_secs();
+    match properties.known(timeout).filter(|seconds| !seconds.is_null()).map(whole_number) {
+        None => dialect.default_timeout().as_secs(),
+        Some(Some(seconds)) if (1..=longest).contains(&seconds) => seconds,
+        Some(_) => {
+            findings.refuse(timeout, format!("must be a whole number of seconds from 1 to {longest}"));
+            0
+        }
+    }
+}
+
+fn check_token(properties: &mut Resolved, findings: &mut Findings) {
+    const TOKEN: &str = "/ServiceToken";
+    if properties.is_unknown(TOKEN) {
+        return;
+    }
+    match properties.known(TOKEN).map(|token| token.as_str().map(str::parse)) {
+        None => findings.refuse(TOKEN, "is required"),
+        Some(None) => findings.refuse(TOKEN, "must be a string"),
+        Some(Some(Err(invalid))) => findings.refuse(TOKEN, invalid),
+        // Its path or query may be a credential.
+        Some(Some(Ok(ServiceToken::Web(_)))) => properties.secret.push(TOKEN.to_owned()),
+        Some(Some(Ok(_))) => {}
+    }
+}
+
+fn check_ros(properties: &mut Resolved, findings: &mut Findings) {
+    let keys = properties.value.as_object().into_iter().flat_map(|properties| properties.keys());
+    for key in keys.filter(|key| !ROS_PROPERTIES.contains(&key.as_str())) {
+        findings.refuse(&value::child("", key), "is not sent by ROS; put it under Parameters");
+    }
+    for pointer in ["/Parameters", "/HttpConfig"] {
+        if properties.known(pointer).is_some_and(|value| !value.is_object() && !value.is_null()) {
+            findings.refuse(pointer, "must be a mapping");
+        }
+    }
+    properties.secret.extend(["/HttpConfig/SignKey", "/HttpConfig/Headers"].map(str::to_owned));
+}

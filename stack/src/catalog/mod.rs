@@ -1,0 +1,224 @@
+//! The resource types that Stackhand can provide, and what each asks of its properties.
+
+mod custom;
+mod function;
+mod schema;
+mod stubs;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value;
+use stackhand_protocol::Dialect;
+
+pub(crate) use self::function::{FUNCTION_TYPE, SERVICE_TYPE, function_arn, zipped_code};
+pub(crate) use self::schema::{Schema, is_type_name};
+pub(crate) use self::stubs::{Stubs, stub_id};
+use crate::api::Action;
+use crate::problem::{Problem, Problems};
+use crate::state::{Instance, Kind, Spec};
+use crate::template::{Blueprint, Resolved, Resource, Resources};
+use crate::value;
+
+const KYKU_TYPE: &str = "Custom::Kyku";
+
+static SERVICE: LazyLock<Schema> = LazyLock::new(|| Schema::built_in(include_str!("service.json")));
+static FUNCTION: LazyLock<Schema> = LazyLock::new(|| Schema::built_in(include_str!("function.json")));
+static KYKU: LazyLock<Schema> = LazyLock::new(|| Schema::built_in(include_str!("kyku.json")));
+
+/// What one apply knows of types beside the built-in ones.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub(crate) registered: HashMap<String, Arc<Schema>>,
+    pub(crate) stubs: Stubs,
+    /// Whether code that comes in a template or a package may run.
+    pub(crate) run_code: bool,
+}
+
+/// A resource whose properties have passed their checks, as far as they are known.
+pub(crate) struct Checked {
+    pub(crate) spec: Spec,
+    /// Pointers to the properties that only an apply can give.
+    pub(crate) unknown: Vec<String>,
+    pub(crate) warnings: Vec<Problem>,
+}
+
+/// What the checks find, each with the pointer of its property.
+#[derive(Default)]
+struct Findings {
+    errors: Vec<(String, String)>,
+    warnings: Vec<(String, String)>,
+}
+
+impl Findings {
+    /// `message` completes a sentence that starts with the property's name, here and in `warn`.
+    fn refuse(&mut self, pointer: &str, message: impl std::fmt::Display) {
+        self.errors.push((pointer.to_owned(), format!("{} {message}", value::dotted(pointer))));
+    }
+
+    fn warn(&mut self, pointer: &str, message: impl std::fmt::Display) {
+        self.warnings.push((pointer.to_owned(), format!("{} {message}", value::dotted(pointer))));
+    }
+}
+
+impl Catalog {
+    /// Evaluates and checks the properties of the resource `name`, which must be in the graph.
+    pub(crate) fn check(
+        &self,
+        blueprint: &Blueprint,
+        name: &str,
+        others: &dyn Resources,
+    ) -> Result<Checked, Problems> {
+        let resource = &blueprint.template.resources[name];
+        let (resource_type, dialect) = (&resource.resource_type.text, blueprint.template.dialect);
+        let kind =
+            self.kind(name, resource, dialect).map_err(|why| resource.resource_type.at.problem(why))?;
+        let mut properties = match self.stubs.get(name, resource_type).filter(|_| kind == Kind::Stub) {
+            Some(attributes) => Resolved { value: attributes.clone().into(), ..Resolved::default() },
+            None => blueprint.evaluate(&resource.properties, others)?,
+        };
+        if !properties.value.is_object() {
+            return Err(resource.written.at.problem(format!("{name}: Properties must be a mapping")).into());
+        }
+        let mut findings = Findings::default();
+        let timeout_seconds = match self.schema(kind, resource_type) {
+            Some(schema) => schema.check(&mut properties, &mut findings),
+            None if kind == Kind::Custom => custom::check(&mut properties, dialect, &mut findings),
+            None => 0,
+        };
+        match kind {
+            Kind::Service => function::check_service(&properties, &mut findings),
+            Kind::Function => function::check(&properties, &blueprint.limits, &mut findings),
+            _ => {}
+        }
+        let (size, limit) = (value::size(&properties.value), blueprint.limits.request_size);
+        // A function's code travels through the store, not in its request.
+        if size > limit && kind != Kind::Function {
+            findings.refuse(
+                "",
+                format!("Properties are {size} bytes, over the limit of {limit} (limits.request_size)"),
+            );
+        }
+        let placed = |found: Vec<(String, String)>| {
+            let place = |(pointer, message): (String, String)| {
+                resource.written.position_of(&pointer).problem(format!("{name}: {}", message.trim()))
+            };
+            found.into_iter().map(place).collect()
+        };
+        Problems::check(placed(findings.errors))?;
+        let spec = Spec {
+            resource_type: resource_type.clone(),
+            kind,
+            properties: properties.value,
+            secret: properties.secret,
+            timeout_seconds,
+            depends_on: blueprint.graph[name].clone(),
+            on_delete: resource.on_delete,
+            on_replace: resource.on_replace,
+        };
+        Ok(Checked { spec, unknown: properties.unknown, warnings: placed(findings.warnings) })
+    }
+
+    fn kind(&self, name: &str, resource: &Resource, dialect: Dialect) -> Result<Kind, String> {
+        let resource_type = resource.resource_type.text.as_str();
+        let has_token =
+            resource.written.entries("").is_ok_and(|written| written.contains_key("ServiceToken"));
+        let kind = match resource_type {
+            // A stub that names a resource stands in for it, whatever its type.
+            _ if self.stubs.names(name) => Kind::Stub,
+            KYKU_TYPE if !has_token => Kind::Kyku,
+            _ if custom::is_custom(resource_type, dialect)? => Kind::Custom,
+            SERVICE_TYPE => Kind::Service,
+            FUNCTION_TYPE => Kind::Function,
+            _ if self.registered.contains_key(resource_type) => Kind::Registered,
+            _ if self.stubs.names(resource_type) => Kind::Stub,
+            _ if is_type_name(resource_type) => {
+                return Err(format!(
+                    "{name}: {resource_type} is not registered; register its package with `stackhand type register`, \
+                     or supply its attributes with --stubs FILE"
+                ));
+            }
+            _ => {
+                return Err(format!(
+                    "{name}: Stackhand cannot provide {resource_type}; supply its attributes with --stubs FILE"
+                ));
+            }
+        };
+        if matches!(kind, Kind::Function | Kind::Registered) && !self.run_code {
+            return Err(format!(
+                "{name}: {resource_type} runs uploaded code, which is off here (stacks.run_code)"
+            ));
+        }
+        Ok(kind)
+    }
+
+    pub(crate) fn schema(&self, kind: Kind, resource_type: &str) -> Option<&Schema> {
+        match kind {
+            Kind::Service => Some(&SERVICE),
+            Kind::Function => Some(&FUNCTION),
+            Kind::Kyku => Some(&KYKU),
+            Kind::Registered => self.registered.get(resource_type).map(Arc::as_ref),
+            Kind::Custom | Kind::Stub => None,
+        }
+    }
+
+    /// What takes `live` to `wanted`. The error says why nothing can.
+    pub(crate) fn action(&self, live: &Instance, wanted: &Checked) -> Result<Action, String> {
+        let (old, new) = (&live.spec, &wanted.spec);
+        if old.resource_type != new.resource_type {
+            return Err(format!(
+                "Type cannot change from {}; give the new resource another name",
+                old.resource_type
+            ));
+        }
+        if old.kind != new.kind {
+            return Ok(Action::Replace);
+        }
+        let is_unknown =
+            |pointer: &str| wanted.unknown.iter().any(|unknown| value::overlap(unknown, pointer));
+        let differs = |pointer: &String| old.properties.pointer(pointer) != new.properties.pointer(pointer);
+        if new.kind == Kind::Custom && differs(&"/ServiceToken".to_owned()) && !is_unknown("/ServiceToken") {
+            return Err("ServiceToken cannot change; give the resource another name to move it".to_owned());
+        }
+        let changed = value::differences(&old.properties, &new.properties);
+        let fixed = match self.schema(new.kind, &new.resource_type) {
+            Some(schema) if schema.can_update => schema.create_only([&old.properties, &new.properties]),
+            Some(_) => changed.clone(),
+            None => Vec::new(),
+        };
+        let is_certain = |pointer: &String| !is_unknown(pointer);
+        Ok(match fixed.into_iter().filter(differs).collect::<Vec<_>>() {
+            fixed if fixed.iter().any(is_certain) => Action::Replace,
+            fixed if !fixed.is_empty() => Action::MayReplace,
+            _ if live.unsure || changed.iter().any(is_certain) => Action::Update,
+            _ if !changed.is_empty() => Action::MayUpdate,
+            _ => Action::Unchanged,
+        })
+    }
+
+    /// Whether a replacement must wait until the old resource is gone.
+    pub(crate) fn deletes_first(&self, spec: &Spec) -> bool {
+        self.schema(spec.kind, &spec.resource_type).is_some_and(|schema| schema.deletes_first)
+    }
+
+    /// Refuses an attribute that a resource of this type can never have.
+    pub(crate) fn check_attribute(&self, name: &str, spec: &Spec, attribute: &str) -> Result<(), String> {
+        let known: &[&str] = match spec.kind {
+            Kind::Service => &["ServiceId", "ServiceName"],
+            Kind::Function => &["ARN", "FunctionId", "FunctionName", "ServiceId", "ServiceName"],
+            Kind::Registered => {
+                let schema = self.schema(spec.kind, &spec.resource_type);
+                return schema.map_or(Ok(()), |schema| schema.check_attribute(name, attribute));
+            }
+            Kind::Custom | Kind::Kyku | Kind::Stub => return Ok(()),
+        };
+        let missing = || format!("{name} has no attribute {attribute}; it has {}", known.join(", "));
+        known.contains(&attribute).then_some(()).ok_or_else(missing)
+    }
+}
+
+fn whole_number(value: &Value) -> Option<u64> {
+    value::text(value)?.parse().ok()
+}

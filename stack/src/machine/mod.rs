@@ -1,0 +1,194 @@
+//! Apply, rollback and destroy as transitions of a stack's state. No I/O.
+//!
+//! A phase visits each resource once those that it waits for are done. A visit compares the resource
+//! with what the phase wants, and either finds it done or starts one request, after whose answer it
+//! is visited again. So a phase can start over at any point, which is all that resuming takes.
+//!
+//! ```text
+//! Forward ──► Cleanup                   Destroy
+//!    └──► Rollback ──► RollbackCleanup
+//! ```
+
+mod phases;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod visits;
+
+use std::collections::BTreeSet;
+
+use stackhand_protocol::Object;
+
+use crate::api::{Event, Status};
+use crate::catalog::Catalog;
+use crate::graph::Schedule;
+use crate::state::{Head, Phase, Records, Run, Step, Summary};
+use crate::template::Blueprint;
+
+/// A request's time limit runs while it waits in the queue, so a large stack does not send all at once.
+const MAX_IN_FLIGHT: usize = 64;
+
+pub(crate) struct Machine {
+    pub(crate) head: Head,
+    pub(crate) records: Records,
+    /// What an apply is to build, or why its stored definition is no longer valid.
+    target: Result<Target, String>,
+    /// The blueprint of the last apply that succeeded, whose outputs hold after a rollback.
+    applied: Option<Blueprint>,
+    /// Absent between phases, and while the requests of an earlier writer are outstanding.
+    schedule: Option<Schedule>,
+    in_flight: usize,
+    effects: Effects,
+}
+
+pub(crate) struct Target {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) catalog: Catalog,
+}
+
+/// What transitions have done. All of it must be committed before any of the steps is sent.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// The records that changed or went.
+    pub(crate) changed: BTreeSet<String>,
+    /// Without their times.
+    pub(crate) events: Vec<Event>,
+    pub(crate) summary: Option<Summary>,
+    /// Whether the target has become the applied definition.
+    pub(crate) applied: bool,
+    pub(crate) steps: Vec<(String, Step)>,
+}
+
+/// How a request ended.
+pub(crate) enum Answer {
+    Done {
+        physical_id: String,
+        data: Object,
+        no_echo: bool,
+    },
+    /// Without an id, the request was never sent.
+    Failed {
+        reason: String,
+        physical_id: Option<String>,
+    },
+}
+
+/// What a visit finds.
+enum Visit {
+    Done,
+    Started,
+    /// Those that wait for it must not go on.
+    Stuck,
+}
+
+impl Machine {
+    /// The steps that an earlier writer left pending come first among the effects.
+    pub(crate) fn new(
+        head: Head,
+        records: Records,
+        target: Result<Target, String>,
+        applied: Option<Blueprint>,
+    ) -> Self {
+        let pending =
+            records.iter().filter_map(|(name, record)| Some((name.clone(), record.pending.clone()?)));
+        let effects = Effects { steps: pending.collect(), ..Effects::default() };
+        Self { head, records, target, applied, schedule: None, in_flight: effects.steps.len(), effects }
+    }
+
+    /// Starts an apply. One that was interrupted on its way forward goes on toward the new target;
+    /// one that was past that finishes first.
+    pub(crate) fn apply(&mut self) {
+        match &mut self.head.run {
+            Some(run) => {
+                run.again = run.phase != Phase::Forward || run.failure.is_some();
+                self.announce(self.head.status, Some("resuming an apply that was interrupted".to_owned()));
+            }
+            None => self.begin(Phase::Forward, Vec::new()),
+        }
+    }
+
+    pub(crate) fn destroy(&mut self, retain: Vec<String>) {
+        self.begin(Phase::Destroy, retain);
+    }
+
+    /// Ends a destroy before it has deleted anything.
+    pub(crate) fn refuse_destroy(&mut self, reason: String) {
+        self.head.run = None;
+        self.announce(Status::DeleteFailed, Some(reason));
+    }
+
+    pub(crate) fn phase(&self) -> Option<Phase> {
+        self.head.run.as_ref().map(|run| run.phase)
+    }
+
+    /// Goes as far as it can without another answer.
+    pub(crate) fn advance(&mut self) {
+        while let Some(phase) = self.phase() {
+            if self.schedule.is_none() && self.in_flight > 0 {
+                return;
+            }
+            let mut schedule = self.schedule.take().unwrap_or_else(|| self.schedule_for(phase));
+            let is_idle = self.visit_ready(phase, &mut schedule);
+            if !is_idle {
+                self.schedule = Some(schedule);
+                return;
+            }
+            self.end(phase);
+        }
+    }
+
+    /// Returns whether the phase is over.
+    fn visit_ready(&mut self, phase: Phase, schedule: &mut Schedule) -> bool {
+        loop {
+            let has_failed =
+                phase == Phase::Forward && self.head.run.as_ref().is_some_and(|run| run.failure.is_some());
+            let next = if has_failed || self.in_flight >= MAX_IN_FLIGHT { None } else { schedule.next() };
+            match next {
+                Some(name) => match self.visit(phase, &name) {
+                    Visit::Done => schedule.finish(&name),
+                    Visit::Started | Visit::Stuck => {}
+                },
+                // Leftovers of different templates may depend on each other both ways.
+                None if self.in_flight == 0 && !has_failed && schedule.break_cycle() => {}
+                None => return self.in_flight == 0,
+            }
+        }
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Effects {
+        for name in &self.effects.changed {
+            if self.records.get(name).is_some_and(|record| record.is_empty()) {
+                self.records.remove(name);
+            }
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn begin(&mut self, phase: Phase, retain: Vec<String>) {
+        self.head.run = Some(Run { phase, failure: None, again: false, retain });
+        let status = match phase {
+            Phase::Destroy => Status::DeleteInProgress,
+            _ if self.head.created => Status::UpdateInProgress,
+            _ => Status::CreateInProgress,
+        };
+        self.announce(status, None);
+    }
+
+    /// Sets the stack's status.
+    fn announce(&mut self, status: Status, reason: Option<String>) {
+        (self.head.status, self.head.reason) = (status, reason.clone());
+        self.emit(Event { status, reason, ..Event::default() });
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.head.last_event += 1;
+        self.effects.events.push(Event { sequence: self.head.last_event, ..event });
+    }
+
+    /// Makes the forward phase stop, and roll back when its requests have been answered.
+    fn fail(&mut self, reason: String) {
+        if let Some(run) = self.head.run.as_mut().filter(|run| run.phase == Phase::Forward) {
+            run.failure.get_or_insert(reason);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! What an apply would do. Making the plan runs every check that needs no request.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use stackhand_protocol::Object;
+
+use crate::api::{Action, Change, Difference, Plan};
+use crate::catalog::{Catalog, Checked, function_arn, stub_id};
+use crate::problem::Problems;
+use crate::state::{Instance, Kind, Record, Records, Spec, absent};
+use crate::template::{Blueprint, Policy, Resources, Term};
+use crate::value;
+
+pub(crate) fn plan(blueprint: &Blueprint, catalog: &Catalog, records: &Records) -> Result<Plan, Problems> {
+    let mut forecast = Forecast { blueprint, catalog, records, resources: HashMap::new() };
+    let (mut changes, mut problems) = (Vec::new(), Vec::new());
+    let mut warnings = blueprint.template.warnings.clone();
+    for name in blueprint.graph.keys() {
+        match forecast.foresee(name) {
+            Ok((mut checked, action)) => {
+                changes.push(change(name, action, forecast.live(name), &checked.spec));
+                warnings.append(&mut checked.warnings);
+                forecast.resources.insert(name, (checked, action));
+            }
+            Err(Problems(found)) => problems.extend(found),
+        }
+    }
+    problems.extend(
+        blueprint.outputs().filter_map(|(_, output)| blueprint.evaluate(&output.value, &forecast).err()),
+    );
+    Problems::check(problems)?;
+    changes.extend(records.iter().flat_map(|(name, record)| removals(name, record, blueprint)));
+    Ok(Plan { stack_name: blueprint.identity.name.clone(), changes, warnings })
+}
+
+/// The resources as they will be, as far as that can be told.
+struct Forecast<'a> {
+    blueprint: &'a Blueprint,
+    catalog: &'a Catalog,
+    records: &'a Records,
+    resources: HashMap<&'a str, (Checked, Action)>,
+}
+
+impl<'a> Forecast<'a> {
+    fn live(&self, name: &str) -> Option<&'a Instance> {
+        self.records.get(name)?.live.as_ref()
+    }
+
+    fn foresee(&self, name: &str) -> Result<(Checked, Action), Problems> {
+        let checked = self.catalog.check(self.blueprint, name, self)?;
+        let action = self.live(name).map_or(Ok(Action::Create), |live| self.catalog.action(live, &checked));
+        let action = action
+            .map_err(|why| self.blueprint.template.resources[name].at.problem(format!("{name}: {why}")))?;
+        Ok((checked, action))
+    }
+
+    /// `None` for a resource with problems of its own, which those that use it need not repeat.
+    fn get(&self, name: &str) -> Result<Option<&(Checked, Action)>, String> {
+        if self.blueprint.graph.contains_key(name) { Ok(self.resources.get(name)) } else { Err(absent(name)) }
+    }
+
+    /// The live instance under the secrets that the new template declares.
+    fn as_it_stays(&self, name: &str, spec: &Spec) -> Option<Instance> {
+        self.live(name).map(|live| Instance {
+            spec: spec.clone(),
+            physical_id: live.physical_id.clone(),
+            attributes: live.attributes.clone(),
+            ..*live
+        })
+    }
+
+    /// A function's names and ARN follow from its properties.
+    fn named(&self, checked: &Checked, attribute: &str) -> Term {
+        let pointers = if attribute == "ARN" {
+            vec!["/ServiceName".to_owned(), "/FunctionName".to_owned()]
+        } else {
+            vec![format!("/{attribute}")]
+        };
+        let is_marked =
+            |marks: &[String]| marks.iter().any(|mark| pointers.iter().any(|p| value::overlap(mark, p)));
+        let names: Option<Vec<_>> =
+            pointers.iter().map(|p| checked.spec.properties.pointer(p)?.as_str()).collect();
+        let value = match names.as_deref().filter(|_| !is_marked(&checked.unknown)) {
+            Some([service, function]) => {
+                Some(function_arn(&self.blueprint.identity, service, function).into())
+            }
+            Some([name]) => Some(Value::from(*name)),
+            _ => None,
+        };
+        Term { value, secret: is_marked(&checked.spec.secret) }
+    }
+}
+
+impl Resources for Forecast<'_> {
+    fn physical_id(&self, name: &str) -> Result<Term, String> {
+        let Some((Checked { spec, .. }, action)) = self.get(name)? else { return Ok(Term::default()) };
+        let keeps_id = match action {
+            Action::Unchanged => true,
+            Action::Update | Action::MayUpdate => {
+                self.blueprint.is_ros() || !matches!(spec.kind, Kind::Custom | Kind::Kyku)
+            }
+            _ => false,
+        };
+        Ok(match self.live(name) {
+            _ if spec.kind == Kind::Stub => Term::plain(stub_id(name, &spec.properties)),
+            Some(live) if keeps_id => live.id(),
+            _ => Term::default(),
+        })
+    }
+
+    fn attribute(&self, name: &str, attribute: &str) -> Result<Term, String> {
+        let Some((checked, action)) = self.get(name)? else { return Ok(Term::default()) };
+        let spec = &checked.spec;
+        self.catalog.check_attribute(name, spec, attribute)?;
+        let is_hosted = matches!(spec.kind, Kind::Service | Kind::Function);
+        let instance = match action {
+            _ if spec.kind == Kind::Stub => Some(Instance {
+                spec: spec.clone(),
+                physical_id: String::new(),
+                attributes: spec.properties.as_object().cloned().unwrap_or_default(),
+                no_echo: false,
+                unsure: false,
+            }),
+            Action::Unchanged => self.as_it_stays(name, spec),
+            Action::Update | Action::MayUpdate if is_hosted => self.as_it_stays(name, spec),
+            _ if is_hosted => return Ok(self.named(checked, attribute)),
+            _ => None,
+        };
+        instance.map_or(Ok(Term::default()), |instance| {
+            instance.attribute(name, attribute, self.blueprint.is_ros())
+        })
+    }
+}
+
+fn change(name: &str, action: Action, live: Option<&Instance>, spec: &Spec) -> Change {
+    let nothing = Object::new().into();
+    let before = live.map_or(&nothing, |live| &live.spec.properties);
+    // What is secret on one side is hidden on both.
+    let secret: Vec<_> =
+        spec.secret.iter().chain(live.iter().flat_map(|live| &live.spec.secret)).cloned().collect();
+    Change {
+        logical_resource_id: name.to_owned(),
+        resource_type: spec.resource_type.clone(),
+        action,
+        stubbed: spec.kind == Kind::Stub,
+        properties: differences(before, &spec.properties, &secret),
+        drift: None,
+    }
+}
+
+pub(crate) fn differences(before: &Value, after: &Value, secret: &[String]) -> Vec<Difference> {
+    let (shown_before, shown_after) = (value::masked(before, secret), value::masked(after, secret));
+    // The keys inside a secret are secret too.
+    let outermost = |pointer: String| {
+        let holders = secret.iter().filter(|outer| value::is_within(&pointer, outer));
+        holders.min_by_key(|outer| outer.len()).cloned().unwrap_or(pointer)
+    };
+    let mut pointers: Vec<_> = value::differences(before, after).into_iter().map(outermost).collect();
+    pointers.dedup();
+    let difference = |pointer: String| Difference {
+        path: value::dotted(&pointer),
+        before: shown_before.pointer(&pointer).cloned(),
+        after: shown_after.pointer(&pointer).cloned(),
+    };
+    pointers.into_iter().map(difference).collect()
+}
+
+/// What has left the template, and what an earlier apply failed to delete.
+fn removals(name: &str, record: &Record, blueprint: &Blueprint) -> Vec<Change> {
+    let removed = record.live.iter().filter(|_| !blueprint.graph.contains_key(name));
+    let removed = removed.map(|live| (&live.spec, live.spec.on_delete != Policy::Delete));
+    let retired = record.retired.iter().map(|retired| (&retired.instance.spec, retired.keep));
+    let removal = |(spec, keep): (&Spec, bool)| Change {
+        logical_resource_id: name.to_owned(),
+        resource_type: spec.resource_type.clone(),
+        action: if keep { Action::Retain } else { Action::Delete },
+        stubbed: spec.kind == Kind::Stub,
+        properties: Vec::new(),
+        drift: None,
+    };
+    removed.chain(retired).map(removal).collect()
+}

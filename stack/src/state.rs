@@ -1,0 +1,309 @@
+//! What the store keeps of a stack. All of it is a stored format, and any of it may hold a secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stackhand_protocol::{Limits, Object, RequestType, Timestamp};
+
+use crate::api::{self, File, Output, Status};
+use crate::problem::{Problem, Problems};
+use crate::template::{self, Blueprint, Identity, Policy, Resources, Template, Term};
+use crate::{addons, value};
+
+/// The small part of a stack, which every commit writes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) identity: Identity,
+    pub(crate) status: Status,
+    pub(crate) reason: Option<String>,
+    pub(crate) updated_at: Timestamp,
+    /// Whether any apply has succeeded.
+    pub(crate) created: bool,
+    pub(crate) run: Option<Run>,
+    pub(crate) last_event: i64,
+    pub(crate) owner: Option<String>,
+    pub(crate) workload: Option<String>,
+}
+
+/// An apply or a destroy that is not over.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) phase: Phase,
+    /// The first failure of the forward phase.
+    pub(crate) failure: Option<String>,
+    /// Whether another apply was asked for when this one was past its forward phase.
+    pub(crate) again: bool,
+    /// Resources that a destroy forgets instead of deleting.
+    pub(crate) retain: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Forward,
+    Cleanup,
+    Rollback,
+    RollbackCleanup,
+    Destroy,
+}
+
+/// All that a blueprint is built from, so that any process can take a run over.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Definition {
+    /// One template, or a folder of addons.
+    pub(crate) files: Vec<File>,
+    pub(crate) is_addons: bool,
+    pub(crate) parameters: Object,
+    /// Parameters that came from a secret, whatever the template says of them.
+    pub(crate) secret: Vec<String>,
+    pub(crate) stubs: Option<File>,
+}
+
+/// What the last apply left to show.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// Masked.
+    pub(crate) parameters: Object,
+    pub(crate) outputs: Vec<Output>,
+}
+
+pub(crate) type Records = BTreeMap<String, Record>;
+
+/// Everything under one logical id.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) live: Option<Instance>,
+    /// Set while an apply that has touched this may still roll back.
+    pub(crate) undo: Option<Undo>,
+    /// Replaced, removed or half built, and not deleted yet.
+    pub(crate) retired: Vec<Retired>,
+    /// Committed before it is sent, so that a later writer asks after the same request.
+    pub(crate) pending: Option<Step>,
+    pub(crate) status: Status,
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Undo {
+    pub(crate) before: Option<Instance>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Retired {
+    pub(crate) instance: Instance,
+    /// Whether its policy is to leave it in place.
+    pub(crate) keep: bool,
+}
+
+/// A resource that exists.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Instance {
+    pub(crate) spec: Spec,
+    pub(crate) physical_id: String,
+    pub(crate) attributes: Object,
+    pub(crate) no_echo: bool,
+    /// The Update to `spec` failed, so nobody knows what the resource is like.
+    pub(crate) unsure: bool,
+}
+
+/// A resource as a template asks for it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub(crate) resource_type: String,
+    pub(crate) kind: Kind,
+    /// An object. For a stub, its attributes.
+    pub(crate) properties: Value,
+    /// JSON pointers into `properties`.
+    pub(crate) secret: Vec<String>,
+    pub(crate) timeout_seconds: u64,
+    pub(crate) depends_on: BTreeSet<String>,
+    pub(crate) on_delete: Policy,
+    pub(crate) on_replace: Policy,
+}
+
+/// Who provides a resource.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Custom,
+    Kyku,
+    Service,
+    Function,
+    Registered,
+    Stub,
+}
+
+/// One request.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) request_id: String,
+    pub(crate) request_type: RequestType,
+    pub(crate) spec: Spec,
+    /// The resource as it stands, on Update and Delete.
+    pub(crate) current: Option<Instance>,
+}
+
+impl Head {
+    pub(crate) fn new(identity: Identity, now: Timestamp) -> Self {
+        Self {
+            identity,
+            status: Status::CreateInProgress,
+            reason: None,
+            updated_at: now,
+            created: false,
+            run: None,
+            last_event: 0,
+            owner: None,
+            workload: None,
+        }
+    }
+
+    /// A destroyed stack leaves its head and its events, until its name is used again.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.status == Status::DeleteComplete
+    }
+
+    pub(crate) fn view(&self) -> api::Stack {
+        api::Stack {
+            stack_name: self.identity.name.clone(),
+            stack_id: self.identity.id.clone(),
+            dialect: self.identity.dialect,
+            status: self.status,
+            reason: self.reason.clone(),
+            updated_at: self.updated_at.to_string(),
+            owner: self.owner.clone(),
+            workload: self.workload.clone(),
+        }
+    }
+}
+
+impl Definition {
+    pub(crate) fn template(&self, limits: &Limits) -> Result<Template, Problems> {
+        let root = match (&self.files[..], self.is_addons) {
+            (files, true) => addons::merge(files, limits)?,
+            ([file], false) => template::read(file, limits)?,
+            _ => return Err(Problem::general("a stack has one template").into()),
+        };
+        Ok(Template::parse(&root, limits)?)
+    }
+
+    pub(crate) fn blueprint(&self, identity: &Identity, limits: &Limits) -> Result<Blueprint, Problems> {
+        Blueprint::new(self.template(limits)?, &self.parameters, &self.secret, identity.clone(), *limits)
+    }
+}
+
+impl Record {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.live.is_none() && self.undo.is_none() && self.retired.is_empty() && self.pending.is_none()
+    }
+
+    /// The live instance or, failing that, one that awaits its Delete.
+    pub(crate) fn instance(&self) -> Option<&Instance> {
+        self.live.as_ref().or(self.retired.last().map(|retired| &retired.instance))
+    }
+
+    pub(crate) fn view(&self, name: &str) -> Option<api::Resource> {
+        let spec = self
+            .instance()
+            .map(|instance| &instance.spec)
+            .or(self.pending.as_ref().map(|step| &step.spec))?;
+        Some(api::Resource {
+            logical_resource_id: name.to_owned(),
+            resource_type: spec.resource_type.clone(),
+            physical_resource_id: self
+                .instance()
+                .map(|instance| instance.scrub(instance.physical_id.clone())),
+            status: self.status,
+            reason: self.reason.clone(),
+            stubbed: spec.kind == Kind::Stub,
+        })
+    }
+}
+
+impl Spec {
+    /// Masks this resource's secrets in text that a handler wrote.
+    pub(crate) fn scrub(&self, text: String) -> String {
+        self.secret.iter().filter_map(|pointer| self.properties.pointer(pointer)).fold(text, value::scrub)
+    }
+}
+
+impl Instance {
+    /// Whether both are the same thing in the world. An id means something only to its provider.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.spec, &other.spec);
+        let route: &[&str] = match ours.kind {
+            Kind::Custom => &["ServiceToken"],
+            Kind::Kyku => &["handlerId", "provider"],
+            _ => &[],
+        };
+        self.physical_id == other.physical_id
+            && (ours.kind, &ours.resource_type) == (theirs.kind, &theirs.resource_type)
+            && route.iter().all(|key| ours.properties.get(key) == theirs.properties.get(key))
+    }
+
+    pub(crate) fn scrub(&self, text: String) -> String {
+        let secret_data = self.attributes.values().filter(|_| self.no_echo);
+        secret_data.fold(self.spec.scrub(text), value::scrub)
+    }
+
+    pub(crate) fn id(&self) -> Term {
+        self.term(self.physical_id.as_str().into(), false)
+    }
+
+    /// `attribute` is a key of the reply's data, or a path into it with dots.
+    pub(crate) fn attribute(&self, name: &str, attribute: &str, is_ros: bool) -> Result<Term, String> {
+        if is_ros && attribute == "Outputs" && matches!(self.spec.kind, Kind::Custom | Kind::Kyku) {
+            return Ok(self.term(self.attributes.clone().into(), self.no_echo));
+        }
+        let properties = self.spec.properties.as_object().filter(|_| self.spec.kind == Kind::Registered);
+        let found = [Some(&self.attributes), properties].into_iter().flatten().find_map(|values| {
+            let mut keys = attribute.split('.');
+            values
+                .get(attribute)
+                .or_else(|| keys.next().and_then(|key| keys.try_fold(values.get(key)?, Value::get)))
+        });
+        let found = found.ok_or_else(|| {
+            let known: Vec<_> = self.attributes.keys().map(String::as_str).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            let what = if self.spec.kind == Kind::Stub { "the stub of " } else { "" };
+            format!("{what}{name} has no attribute {attribute}; it has {known}")
+        })?;
+        let pointer = attribute.split('.').fold(String::new(), |pointer, key| value::child(&pointer, key));
+        let is_secret_property =
+            properties.is_some() && self.spec.secret.iter().any(|s| value::overlap(s, &pointer));
+        Ok(self.term(found.clone(), self.no_echo || is_secret_property))
+    }
+
+    /// A handler that hands a secret back does not make it public.
+    fn term(&self, value: Value, secret: bool) -> Term {
+        let secrets = self.spec.secret.iter().filter_map(|pointer| self.spec.properties.pointer(pointer));
+        let secret = secret || secrets.into_iter().any(|secret| value::reveals(&value, secret));
+        Term { value: Some(value), secret }
+    }
+}
+
+/// The resources of a stack as they stand.
+pub(crate) struct Live<'a> {
+    pub(crate) records: &'a Records,
+    pub(crate) blueprint: &'a Blueprint,
+}
+
+impl Live<'_> {
+    fn get(&self, name: &str) -> Result<&Instance, String> {
+        let live = self.records.get(name).and_then(|record| record.live.as_ref());
+        live.filter(|_| self.blueprint.graph.contains_key(name)).ok_or_else(|| absent(name))
+    }
+}
+
+pub(crate) fn absent(name: &str) -> String {
+    format!("{name} does not exist, because its Condition is false")
+}
+
+impl Resources for Live<'_> {
+    fn physical_id(&self, name: &str) -> Result<Term, String> {
+        self.get(name).map(Instance::id)
+    }
+
+    fn attribute(&self, name: &str, attribute: &str) -> Result<Term, String> {
+        self.get(name)?.attribute(name, attribute, self.blueprint.is_ros())
+    }
+}

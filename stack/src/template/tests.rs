@@ -1,0 +1,194 @@
+use serde_json::{Value, json};
+
+use crate::plan::plan;
+use crate::problem::Problems;
+use crate::state::{Live, Records};
+use crate::testing::{ROS, blueprint, catalog, document};
+
+fn output(head: &str, expression: &str, parameters: Value) -> Result<Value, Problems> {
+    let blueprint = blueprint(&format!("{head}\nOutputs:\n  O:\n    Value: {expression}\n"), &parameters)?;
+    let live = Live { records: &Records::new(), blueprint: &blueprint };
+    Ok(blueprint.evaluate(&blueprint.template.outputs["O"].value, &live)?.value)
+}
+
+fn refusal(text: &str) -> String {
+    let planned =
+        blueprint(text, &json!({})).and_then(|blueprint| plan(&blueprint, &catalog(), &Records::new()));
+    planned.expect_err(text).to_string()
+}
+
+#[test]
+fn unquoted_scalars_keep_their_text() {
+    let read = document(
+        "[2010-09-09, 012345678901, 1.10, 0x1F, 1234e56, no, 12:30, +1, 123456789012345678901, True, ~, !!str 5]",
+    );
+    assert_eq!(
+        read.to_string(),
+        r#"["2010-09-09","012345678901",1.10,"0x1F","1234e56","no","12:30","+1",123456789012345678901,true,null,"5"]"#
+    );
+}
+
+#[test]
+fn a_file_means_the_same_however_it_is_saved() {
+    let clean = "A: |\n  one\n  two\nB: [!Ref X, 2]\n";
+    let saved = [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        format!("---\n{clean}...\n"),
+        format!("{clean}---\n"),
+    ];
+    for text in saved {
+        assert_eq!(document(&text), json!({"A": "one\ntwo\n", "B": [{"Ref": "X"}, 2]}), "{text:?}");
+    }
+    let json = "\u{feff}{\r\n\t\"a\":\t\"\\ud83d\\ude00 \\u00e9 \\\\ud83d \\/\",\"b\":1E3\r\n}";
+    assert_eq!(document(json)["a"], "😀 é \\ud83d /");
+    assert_eq!(document(json)["b"].as_f64(), Some(1000.0));
+}
+
+#[test]
+fn anchors_and_merge_keys_work() {
+    assert_eq!(document("a: &a {x: 1, y: 2}\nb: {y: 3, <<: *a}")["b"], json!({"y": 3, "x": 1}));
+}
+
+#[test]
+fn a_bad_template_gets_its_position_and_cause() {
+    let custom = "Type: Custom::X, Properties: {ServiceToken: 'queue:q'";
+    for (text, expected) in [
+        (
+            "Resources:\n  A: {Type: X}\n  A: {Type: Y}".to_owned(),
+            "t.yml:3:3: duplicate key A; it is first on line 2",
+        ),
+        ("{\"Resources\": {},\n \"Resources\": {}}".into(), "t.yml:2:2: duplicate key Resources"),
+        ("Resources:\n  A: [1\n  B: 2".into(), "t.yml:3:"),
+        ("# nothing\n".into(), "t.yml:1:1: the file is empty"),
+        ("Resource: {}".into(), "t.yml:1:1: a template cannot have Resource"),
+        (
+            "AWSTemplateFormatVersion: 2011-01-01\nResources:".into(),
+            "t.yml:1:27: AWSTemplateFormatVersion must be",
+        ),
+        (
+            "Resources:\n  A:\n    Type: AWS::SQS::Queue".into(),
+            "t.yml:3:11: A: Stackhand cannot provide AWS::SQS::Queue",
+        ),
+        (
+            "Resources:\n  A:\n    Type: Acme::No::Thing".into(),
+            "t.yml:3:11: A: Acme::No::Thing is not registered",
+        ),
+        ("Resources:\n  A: {Type: Custom::X}".into(), "t.yml:2:3: A: ServiceToken is required"),
+        (
+            format!("Resources:\n  A: {{{custom},\n    V: !Ref Nope}}}}"),
+            "t.yml:3:8: unknown reference: no parameter or resource is named Nope",
+        ),
+        (
+            format!("Resources:\n  A: {{{custom}, V: !Sub '${{B.X}}'}}}}\n  B: {{{custom}}}, DependsOn: A}}"),
+            "t.yml:2:3: a cycle of resources: A -> B -> A",
+        ),
+        (format!("Resources:\n  A: {{{custom}, V: !GetAZs ''}}}}"), "Stackhand has no function Fn::GetAZs"),
+        (
+            format!("Resources:\n  A: {{{custom}, ServiceTimeout: 3601}}}}"),
+            "ServiceTimeout must be a whole number of seconds from 1 to 3600",
+        ),
+        (
+            format!("{ROS}Resources:\n  A: {{{custom}, X: 1}}}}"),
+            "A: X is not sent by ROS; put it under Parameters",
+        ),
+        (
+            format!("{ROS}Outputs: {{O: {{Value: !Ref 'AWS::Region'}}}}"),
+            "AWS::Region is not a pseudo parameter of ROS",
+        ),
+        (
+            "Conditions: {A: !Not [!Condition B], B: !Condition A}\nResources:".into(),
+            "a cycle of conditions: A -> B -> A",
+        ),
+        (
+            format!(
+                "Conditions: {{C: !Equals [1, 2]}}\nResources:\n  A: {{{custom}}}, Condition: C}}\nOutputs: {{O: {{Value: !Ref A}}}}"
+            ),
+            "A does not exist, because its Condition is false",
+        ),
+        (
+            "Resources: {B: {Type: AWS::S3::Bucket}}\nOutputs: {O: {Value: !GetAtt B.Url}}".into(),
+            "the stub of B has no attribute Url; it has Ref, Arn",
+        ),
+    ] {
+        let refusal = refusal(&text);
+        assert!(refusal.contains(expected), "{text}\n=> {refusal}");
+    }
+}
+
+#[test]
+fn what_expands_or_nests_past_a_limit_is_refused() {
+    let levels = (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1));
+    assert!(
+        refusal(&format!("l0: &l0 x\n{}", levels.collect::<String>()))
+            .contains("aliases expand past the limit")
+    );
+    let chain = (1..100).map(|level| format!("l{level}: &l{level} [*l{}]\n", level - 1));
+    assert!(refusal(&format!("l0: &l0 x\n{}", chain.collect::<String>())).contains("limits.nesting"));
+    assert!(refusal(&"- ".repeat(100_000)).contains("limits.nesting"));
+    assert!(refusal("a: &a [*a]").contains("inside its own anchor"));
+    let doubled =
+        (0..12).fold("x".to_owned(), |inner, _| format!("!Sub ['{}', {{a: {inner}}}]", "${a}".repeat(9)));
+    assert!(
+        refusal(&format!("Outputs: {{O: {{Value: {doubled}}}}}")).contains("functions expand past the limit")
+    );
+    let many: String = (0..2001).map(|index| format!("  R{index}: {{Type: X}}\n")).collect();
+    assert!(refusal(&format!("Resources:\n{many}")).contains("2001 resources are over the limit of 2000"));
+}
+
+#[test]
+fn functions_give_their_values() {
+    let head = "Parameters: {Env: {Type: String, Default: prod}, Ports: {Type: 'List<Number>', Default: '80, 443'}}\n\
+                Mappings: {Sizes: {prod: {Nodes: 3}}}\n\
+                Conditions:\n  Both: !And [!Condition Prod, !Not [!Condition Dev]]\n  Prod: !Equals [!Ref Env, prod]\n  \
+                Dev: !Or [!Equals [1, '2'], !Equals [!Ref Env, dev]]";
+    for (expression, expected) in [
+        ("!Sub '${Env}-${ AWS::StackName }-${!Literal}-$x'", json!("prod-demo-${Literal}-$x")),
+        ("!Sub ['${Env}/${N}', {Env: other, N: !FindInMap [Sizes, !Ref Env, Nodes]}]", json!("other/3")),
+        ("!Join [':', !Ref Ports]", json!("80:443")),
+        ("!Select ['1', !Split ['|', 'a||c']]", json!("")),
+        ("{'Fn::Base64': !Ref Env}", json!("cHJvZA==")),
+        ("!If [Both, yes, !Select [9, []]]", json!("yes")),
+        ("{a: !If [Dev, 1, !Ref 'AWS::NoValue'], b: [!Ref 'AWS::NoValue', 2]}", json!({"b": [2]})),
+        ("{Condition: Prod}", json!({"Condition": "Prod"})),
+    ] {
+        assert_eq!(output(head, expression, json!({})).unwrap(), expected, "{expression}");
+    }
+    let ros = format!("{ROS}Conditions: {{A: !Equals [1, 1], B: {{'Fn::Not': A}}}}");
+    assert_eq!(
+        output(&ros, "!If [B, 0, !Select [z, {a: 1}, !Ref 'ALIYUN::Region']]", json!({})).unwrap(),
+        "cn-hangzhou"
+    );
+}
+
+#[test]
+fn parameters_get_their_types_and_meet_their_constraints() {
+    let given = |declared: &str, value: &str| {
+        let result = output(&format!("{ROS}Parameters:\n  P: {{{declared}}}"), "!Ref P", json!({"P": value}));
+        result.map_err(|problems| problems.to_string().replace("t.yml:3:3: parameter P ", ""))
+    };
+    assert_eq!(given("Type: Number, MinValue: 7, MaxValue: '7'", "007"), Ok(json!(7)));
+    assert_eq!(given("Type: String", "007"), Ok(json!("007")));
+    assert_eq!(given("Type: Boolean", "True"), Ok(json!(true)));
+    assert_eq!(given("Type: Json", r#"{"a": [1]}"#), Ok(json!({"a": [1]})));
+    assert_eq!(given("Type: CommaDelimitedList, AllowedValues: [a, b]", "a, b"), Ok(json!(["a", "b"])));
+    assert_eq!(given("Type: String, MaxLength: 2", "界界"), Ok(json!("界界")));
+    for (declared, value, why) in [
+        ("Type: Number", "NaN", "must be a number"),
+        ("Type: Number, MaxValue: 5", "5.5", "must be at most 5"),
+        ("Type: String, MinLength: 9, NoEcho: true", "canary", "must be at least 9 characters long"),
+        ("Type: String, AllowedPattern: 'a|b'", "ab", "must match a|b"),
+        (
+            "Type: String, AllowedValues: [1, x], ConstraintDescription: pick",
+            "y",
+            "must be one of 1, x: pick",
+        ),
+    ] {
+        assert_eq!(given(declared, value), Err(why.to_owned()));
+    }
+    let problems = output("Parameters: {P: {Type: String}}", "1", json!({"Q": "1"})).unwrap_err().to_string();
+    assert_eq!(
+        problems,
+        "the template has no parameter Q\nt.yml:1:14: parameter P has no Default; give it with -p P=VALUE"
+    );
+}

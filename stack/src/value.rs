@@ -1,0 +1,131 @@
+//! JSON values as templates use them.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+use stackhand_protocol::redact::MASK;
+
+/// A scalar as it would be typed. Null, lists and mappings have no text.
+pub(crate) fn text(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Number(number) => Some(number.as_str().into()),
+        Value::Bool(flag) => Some(flag.to_string().into()),
+        _ => None,
+    }
+}
+
+/// A scalar's text, or else the value as JSON.
+pub(crate) fn display(value: &Value) -> String {
+    text(value).map_or_else(|| value.to_string(), Into::into)
+}
+
+/// Turns numbers and booleans into strings at any depth, as CloudFormation does.
+pub(crate) fn stringified(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(stringified).collect(),
+        Value::Object(entries) => entries.iter().map(|(key, value)| (key, stringified(value))).collect(),
+        scalar => text(scalar).map_or(Value::Null, Into::into),
+    }
+}
+
+/// About how many bytes a value takes.
+pub(crate) fn size(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(|item| 1 + size(item)).sum(),
+        Value::Object(entries) => entries.iter().map(|(key, value)| 1 + key.len() + size(value)).sum(),
+        scalar => text(scalar).map_or(0, |text| text.len()),
+    }
+}
+
+/// The JSON pointer of `key` under `parent`.
+pub(crate) fn child(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"))
+}
+
+/// A pointer as a person would write it: `Code.ZipFile`.
+pub(crate) fn dotted(pointer: &str) -> String {
+    segments(pointer).collect::<Vec<_>>().join(".")
+}
+
+/// Whether `pointer` is `outer` or lies under it.
+pub(crate) fn is_within(pointer: &str, outer: &str) -> bool {
+    pointer.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether one of two pointers lies under the other.
+pub(crate) fn overlap(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
+}
+
+/// The pointers in `value` that `pattern` names, where `*` stands for every item of a list.
+pub(crate) fn matching(value: &Value, pattern: &str) -> Vec<String> {
+    let mut found = vec![(String::new(), value)];
+    for key in segments(pattern) {
+        let mut deeper = Vec::new();
+        for (pointer, value) in found {
+            match value {
+                Value::Array(items) if key == "*" => {
+                    deeper.extend(items.iter().enumerate().map(|(i, item)| (format!("{pointer}/{i}"), item)));
+                }
+                _ => deeper.extend(value.get(&key).map(|inner| (child(&pointer, &key), inner))),
+            }
+        }
+        found = deeper;
+    }
+    found.into_iter().map(|(pointer, _)| pointer).collect()
+}
+
+/// `value` with a mask at each of the pointers.
+pub(crate) fn masked<'a>(value: &Value, pointers: impl IntoIterator<Item = &'a String>) -> Value {
+    let mut value = value.clone();
+    for pointer in pointers {
+        if let Some(secret) = value.pointer_mut(pointer) {
+            *secret = MASK.into();
+        }
+    }
+    value
+}
+
+/// Masks in `message` every scalar of `secret`.
+pub(crate) fn scrub(message: String, secret: &Value) -> String {
+    telling_texts(secret).iter().fold(message, |message, secret| message.replace(&**secret, MASK))
+}
+
+/// Whether any scalar of `secret` shows in `value`.
+pub(crate) fn reveals(value: &Value, secret: &Value) -> bool {
+    let shown = telling_texts(value);
+    telling_texts(secret).iter().any(|secret| shown.iter().any(|text| text.contains(&**secret)))
+}
+
+/// Booleans and very short scalars are left out: they would match by chance.
+fn telling_texts(value: &Value) -> Vec<Cow<'_, str>> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(telling_texts).collect(),
+        Value::Object(entries) => entries.values().flat_map(telling_texts).collect(),
+        Value::Bool(_) => Vec::new(),
+        scalar => text(scalar).into_iter().filter(|text| text.len() >= 4).collect(),
+    }
+}
+
+/// The pointers of the smallest parts that differ. Lists are compared whole.
+pub(crate) fn differences(before: &Value, after: &Value) -> Vec<String> {
+    fn compare(before: Option<&Value>, after: Option<&Value>, pointer: String, found: &mut Vec<String>) {
+        match (before, after) {
+            (Some(Value::Object(before)), Some(Value::Object(after))) => {
+                for key in after.keys().chain(before.keys().filter(|key| !after.contains_key(*key))) {
+                    compare(before.get(key), after.get(key), child(&pointer, key), found);
+                }
+            }
+            _ if before != after => found.push(pointer),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    compare(Some(before), Some(after), String::new(), &mut found);
+    found
+}
