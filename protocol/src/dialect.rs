@@ -1,4 +1,5 @@
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,17 @@ impl Dialect {
             Self::Ros => "ros",
             Self::CloudFormation => "cloudformation",
         }
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        [Self::Ros, Self::CloudFormation]
+            .into_iter()
+            .find(|dialect| dialect.as_str().eq_ignore_ascii_case(name))
+            .ok_or("must be ros or cloudformation")
     }
 }
 

@@ -31,7 +31,7 @@ pub use retry::Backoff;
 pub use subject::{RequestType, Subject};
 pub use timestamp::Timestamp;
 pub use token::ServiceToken;
-pub use url_prefix::UrlPrefix;
+pub use url_prefix::{UrlPrefix, is_loopback};
 
 /// A JSON object whose numbers keep their exact value and whose keys keep their order.
 pub type Object = serde_json::Map<String, serde_json::Value>;

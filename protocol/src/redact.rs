@@ -58,3 +58,10 @@ fn hide_in_word(word: &str) -> Option<String> {
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '/' | '=');
     (plain.len() >= 64 && plain.chars().all(is_base64)).then(|| MASK.to_owned())
 }
+
+/// An error and its causes on one line. Take the URL out of a `reqwest::Error` first.
+pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let texts: Vec<_> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    texts.join(": ")
+}

@@ -55,7 +55,7 @@ impl Incoming {
         let read = || {
             let mut fields = Request::parse_fields(json, limits)?;
             let urls = take_urls(&mut fields)?;
-            Ok(Self { request: Request::new(fields, dialect)?, urls })
+            Ok(Self { request: Request::new(fields, urls.public.dialect().or(dialect))?, urls })
         };
         read().map_err(|error| Unreadable { error, answerable: salvage(json, dialect).map(Box::new) })
     }
@@ -201,7 +201,7 @@ fn salvage(json: &[u8], dialect: Option<Dialect>) -> Option<(Subject, ResponseUr
         .collect();
     let urls = take_urls(&mut fields).ok()?;
     let stack_id = identifier(&fields, "StackId", MAX_ID_BYTES).ok()?;
-    let dialect = dialect.unwrap_or_else(|| Dialect::of_stack(&stack_id));
+    let dialect = urls.public.dialect().or(dialect).unwrap_or_else(|| Dialect::of_stack(&stack_id));
     let physical_id = physical_id(&fields, dialect).ok().flatten();
     let likely_type = if physical_id.is_some() { RequestType::Update } else { RequestType::Create };
     let subject = Subject {

@@ -3,6 +3,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::Dialect;
+
 /// Where a dispatcher takes replies, below its base URL.
 pub const RESPONSES_PATH: &str = "/v1/responses/";
 
@@ -39,6 +41,13 @@ impl ResponseUrl {
     pub fn is_dispatcher(&self) -> bool {
         self.0.path().contains(RESPONSES_PATH)
     }
+
+    /// A dispatcher says which dialect it expects, since its callers choose `StackId` freely.
+    pub(crate) fn dialect(&self) -> Option<Dialect> {
+        let (_, name) =
+            self.0.query_pairs().find(|(key, _)| key == "dialect").filter(|_| self.is_dispatcher())?;
+        name.parse().ok()
+    }
 }
 
 impl fmt::Display for ResponseUrl {
@@ -62,9 +71,9 @@ pub struct ResponseUrls {
 }
 
 impl ResponseUrls {
-    pub(crate) const PUBLIC_FIELD: &str = "ResponseURL";
+    pub const PUBLIC_FIELD: &str = "ResponseURL";
     /// Alibaba's pages disagree on the name, so both are read and both are sent.
-    pub(crate) const INNER_FIELDS: [&str; 2] = ["InnerResponseURL", "IntranetResponseURL"];
+    pub const INNER_FIELDS: [&str; 2] = ["InnerResponseURL", "IntranetResponseURL"];
 
     pub fn choose(self, prefer_inner: bool) -> ResponseUrl {
         self.inner.filter(|_| prefer_inner).unwrap_or(self.public)
