@@ -1,1 +1,148 @@
 //! Operations, the ledger and dead letters, on SQLite and PostgreSQL.
+//!
+//! What happens next to a record is a pure function of its state and an event. The store reads a
+//! batch of records, applies their events, and writes them back in one statement that holds only if
+//! nobody changed them meanwhile. No lock outlives a statement, so a paused process blocks nobody.
+//!
+//! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
+
+mod batch;
+pub mod dead_letters;
+pub mod insight;
+mod key_file;
+mod keyring;
+pub mod ledger;
+pub mod listing;
+pub mod operations;
+mod settings;
+mod sql;
+pub mod stacks;
+mod timeline;
+mod waiters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stackhand_protocol::Timestamp;
+use stackhand_protocol::settings::Secret;
+
+pub use keyring::{Keyring, MIN_KEY_CHARS};
+pub use settings::Settings;
+pub use timeline::{Step, StepKind, Timeline};
+pub use waiters::Waiter;
+
+use crate::ledger::Ledger;
+use crate::operations::Operations;
+use crate::sql::Db;
+use crate::waiters::Waiters;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The database is down or refused a statement. A write may or may not have been committed.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// One record is affected, and nothing was changed.
+    #[error("a stored record cannot be read: {0}")]
+    Unreadable(String),
+    #[error("{0}")]
+    Misconfigured(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A handle on the database, cheap to clone. It connects and migrates on first use.
+#[derive(Clone)]
+pub struct Store {
+    core: Arc<Core>,
+    operations: Operations,
+    ledger: Ledger,
+}
+
+pub(crate) struct Core {
+    db: Db,
+    keyring: Keyring,
+    waiters: Arc<Waiters>,
+    retention: Duration,
+    generated_signing_key: Option<Secret>,
+}
+
+impl Store {
+    /// Checks the settings and, for SQLite, makes the keys that are missing.
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let target = settings.target()?;
+        let generated = key_file::load_or_make(&target)?;
+        // The generated key stays in the ring, so that configuring keys later loses nothing.
+        let keys = settings.encryption_keys.iter().chain(generated.as_ref().map(|keys| &keys.encryption));
+        let core = Arc::new(Core {
+            keyring: Keyring::new(keys)?,
+            db: Db::new(target),
+            waiters: Arc::default(),
+            retention: settings.retention,
+            generated_signing_key: generated.map(|keys| keys.signing),
+        });
+        Ok(Self { operations: Operations::new(core.clone()), ledger: Ledger::durable(core.clone()), core })
+    }
+
+    pub fn operations(&self) -> &Operations {
+        &self.operations
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn keyring(&self) -> &Keyring {
+        &self.core.keyring
+    }
+
+    /// With SQLite, a key for response URLs that is the same at every start.
+    pub fn generated_signing_key(&self) -> Option<&Secret> {
+        self.core.generated_signing_key.as_ref()
+    }
+
+    /// The store's clock, by which every lease and deadline is judged. It doubles as a health check.
+    pub async fn now(&self) -> Result<Timestamp> {
+        Ok(self.core.db.load(&[]).await?.now)
+    }
+
+    /// Call this before reading a request's status, and no finish in between is missed.
+    pub fn waiter(&self, request_id: &str) -> Waiter {
+        self.core.waiters.register(request_id)
+    }
+
+    /// Wakes this process's waiters for requests that other processes finish. Never returns.
+    pub async fn relay_finishes(&self) {
+        self.core.db.listen(&self.core.waiters).await;
+    }
+
+    /// Deletes what is older than the retention time, and returns how many rows that was.
+    pub async fn purge_expired(&self) -> Result<u64> {
+        const ROWS_A_STATEMENT: u64 = 2000;
+        let cutoff = self.now().await? - self.core.retention;
+        let mut total = 0;
+        for (table, expired) in [
+            ("operations", "created_at < $1 AND finished_at < $1"),
+            ("ledger_requests", "deadline_at < $1"),
+            ("ledger_resources", "deadline_at < $1"),
+        ] {
+            // The condition stands twice, so that a row which changes meanwhile is judged again.
+            let statement = format!(
+                "DELETE FROM {table} WHERE {expired} \
+                 AND id IN (SELECT id FROM {table} WHERE {expired} LIMIT {ROWS_A_STATEMENT})"
+            );
+            loop {
+                let deleted = self.core.db.execute(&statement, vec![cutoff.into()]).await?;
+                total += deleted;
+                if deleted < ROWS_A_STATEMENT {
+                    break;
+                }
+            }
+        }
+        Ok(total)
+    }
+
+    /// Hangs up. SQLite folds its write-ahead log into the database file.
+    pub async fn close(&self) {
+        self.core.db.close().await;
+    }
+}

@@ -1,0 +1,93 @@
+//! Messages that workers could not handle. They stay until an operator redrives or purges them.
+
+use aws_lc_rs::digest;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use stackhand_protocol::{Subject, Timestamp};
+
+use crate::listing::{Cursor, Page, Select};
+use crate::sql::Row;
+use crate::{Result, Store};
+
+/// A stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    /// The token of the queue that it came from.
+    pub queue: String,
+    pub reason: String,
+    pub worker: String,
+    /// Where the message still had its ids.
+    pub subject: Option<Subject>,
+    /// The message's attributes, as on the wire.
+    pub attributes: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Filed {
+    pub id: String,
+    pub created_at: Timestamp,
+    pub letter: DeadLetter,
+}
+
+impl Store {
+    /// The same message from the same queue is filed once, however often it is delivered.
+    pub async fn file_dead_letter(&self, letter: &DeadLetter, body: &[u8]) -> Result<()> {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        [letter.queue.as_bytes(), b"\n", body].into_iter().for_each(|part| hash.update(part));
+        let id = hex::encode(&hash.finish().as_ref()[..12]);
+        let sql = format!(
+            "INSERT INTO dead_letters (id, state, request, created_at) VALUES ($1, $2, $3, {}) \
+             ON CONFLICT (id) DO UPDATE SET state = excluded.state, request = excluded.request, \
+             created_at = excluded.created_at",
+            self.core.db.now()
+        );
+        let state = self.keyring().seal_json(&state_place(&id), letter);
+        let body = self.keyring().seal(&body_place(&id), body.to_vec());
+        self.core.db.execute(&sql, vec![id.into(), state.into(), body.into()]).await.map(drop)
+    }
+
+    pub async fn dead_letters(&self, after: Option<&Cursor>, limit: usize) -> Result<Page<Filed>> {
+        let rows = Select::new("dead_letters", "TRUE").page(&self.core.db, after, limit).await?;
+        let found = rows.into_iter().map(|(cursor, row)| {
+            let filed = self.open_letter(cursor.id(), cursor.created_at(), &row);
+            (cursor, filed)
+        });
+        Ok(Page::of(found.collect(), limit))
+    }
+
+    /// The dead letter with its message, which may hold a presigned URL.
+    pub async fn dead_letter(&self, id: &str) -> Result<Option<(Filed, Bytes)>> {
+        let sql = "SELECT created_at, request, state FROM dead_letters WHERE id = $1";
+        let rows = self.core.db.fetch(sql, vec![id.into()]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let body = self.keyring().open(&body_place(id), &row.get::<Vec<u8>>(1)?)?;
+        Ok(Some((self.open_letter(id, Timestamp::from_millis(row.get(0)?), row)?, body.into())))
+    }
+
+    /// Removes a dead letter, unless it has been filed again since it was read.
+    pub async fn remove_dead_letter(&self, filed: &Filed) -> Result<()> {
+        let sql = "DELETE FROM dead_letters WHERE id = $1 AND created_at = $2";
+        self.core.db.execute(sql, vec![filed.id.as_str().into(), filed.created_at.into()]).await.map(drop)
+    }
+
+    /// Removes one dead letter, or all, and returns how many that was.
+    pub async fn purge_dead_letters(&self, id: Option<&str>) -> Result<u64> {
+        match id {
+            Some(id) => self.core.db.execute("DELETE FROM dead_letters WHERE id = $1", vec![id.into()]).await,
+            None => self.core.db.execute("DELETE FROM dead_letters", Vec::new()).await,
+        }
+    }
+
+    fn open_letter(&self, id: &str, created_at: Timestamp, row: &Row) -> Result<Filed> {
+        let letter = self.keyring().open_json(&state_place(id), &row.get::<Vec<u8>>(2)?)?;
+        Ok(Filed { id: id.to_owned(), created_at, letter })
+    }
+}
+
+fn state_place(id: &str) -> String {
+    format!("dead-letter/{id}")
+}
+
+fn body_place(id: &str) -> String {
+    format!("dead-letter/{id}/request")
+}

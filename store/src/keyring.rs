@@ -1,0 +1,101 @@
+//! Encrypts what the store keeps.
+//!
+//! A sealed value is a format byte, four bytes that name the key, a random nonce of twelve, and
+//! AES-256-GCM-SIV ciphertext. It is bound to its place, so rows cannot be swapped.
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stackhand_protocol::settings::Secret;
+
+use crate::{Error, Result};
+
+pub const MIN_KEY_CHARS: usize = 32;
+const FORMAT: u8 = 1;
+const TEXT_PREFIX: &str = "ENC:";
+
+/// The first key encrypts, and all of them decrypt.
+pub struct Keyring {
+    first: Key,
+    older: Vec<Key>,
+}
+
+struct Key {
+    id: [u8; 4],
+    cipher: RandomizedNonceKey,
+}
+
+impl Key {
+    fn derive(secret: &Secret) -> Self {
+        let root = hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes());
+        let mut id = [0; 4];
+        id.copy_from_slice(&hmac::sign(&root, b"stackhand key id").as_ref()[..4]);
+        let cipher =
+            RandomizedNonceKey::new(&AES_256_GCM_SIV, hmac::sign(&root, b"stackhand store").as_ref());
+        Self { id, cipher: cipher.expect("SHA-256 gives the 32 bytes that AES-256 takes") }
+    }
+}
+
+pub(crate) fn check_lengths(keys: &[Secret]) -> Result<()> {
+    match keys.iter().position(|key| key.expose().chars().count() < MIN_KEY_CHARS) {
+        Some(index) => Err(Error::Misconfigured(format!(
+            "store.encryption_keys[{index}] is shorter than {MIN_KEY_CHARS} characters"
+        ))),
+        None => Ok(()),
+    }
+}
+
+impl Keyring {
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Result<Self> {
+        let mut keys = secrets.into_iter().map(Key::derive);
+        let first =
+            keys.next().ok_or_else(|| Error::Misconfigured("store.encryption_keys is empty".into()))?;
+        Ok(Self { first, older: keys.collect() })
+    }
+
+    pub(crate) fn seal(&self, place: &str, mut bytes: Vec<u8>) -> Vec<u8> {
+        let nonce = self.first.cipher.seal_in_place_append_tag(Aad::from(place), &mut bytes);
+        let nonce = nonce.expect("sealing fails only past 64 GiB");
+        [&[FORMAT][..], &self.first.id, nonce.as_ref(), &bytes].concat()
+    }
+
+    pub(crate) fn open(&self, place: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let damaged = || Error::Unreadable("it is damaged, or was written by a newer Stackhand".into());
+        let (id, rest) =
+            sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
+        let (nonce, ciphertext) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
+        let key =
+            [&self.first].into_iter().chain(&self.older).find(|key| key.id == *id).ok_or_else(|| {
+                Error::Unreadable("the key that encrypted it is not among store.encryption_keys".into())
+            })?;
+        let mut bytes = ciphertext.to_vec();
+        let opened = key.cipher.open_in_place(Nonce::from(nonce), Aad::from(place), &mut bytes);
+        let length = opened.map_err(|_| damaged())?.len();
+        bytes.truncate(length);
+        Ok(bytes)
+    }
+
+    pub(crate) fn seal_json(&self, place: &str, value: &impl Serialize) -> Vec<u8> {
+        self.seal(place, serde_json::to_vec(value).expect("stored records have only string keys"))
+    }
+
+    pub(crate) fn open_json<T: DeserializeOwned>(&self, place: &str, sealed: &[u8]) -> Result<T> {
+        // The parser's own message may quote the secret that it stumbled on.
+        serde_json::from_slice(&self.open(place, sealed)?)
+            .map_err(|_| Error::Unreadable("it was written by a newer Stackhand".into()))
+    }
+
+    /// Encrypts text into `ENC:…`, which is safe to show.
+    pub fn seal_text(&self, text: &str) -> String {
+        format!("{TEXT_PREFIX}{}", BASE64.encode(self.seal(TEXT_PREFIX, text.into())))
+    }
+
+    pub fn open_text(&self, sealed: &str) -> Result<String> {
+        let not_ours = || Error::Unreadable(format!("it is not {TEXT_PREFIX} ciphertext"));
+        let bytes = sealed.strip_prefix(TEXT_PREFIX).and_then(|text| BASE64.decode(text).ok());
+        String::from_utf8(self.open(TEXT_PREFIX, &bytes.ok_or_else(not_ours)?)?).map_err(|_| not_ours())
+    }
+}

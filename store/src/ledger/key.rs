@@ -1,0 +1,57 @@
+use std::fmt;
+use std::str::FromStr;
+
+use aws_lc_rs::digest;
+use stackhand_protocol::Subject;
+
+use crate::Error;
+
+/// Names a request within its resource. Hashes keep keys short whatever the ids are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub(super) resource: u128,
+    pub(super) request: u64,
+}
+
+impl Key {
+    pub fn of(subject: &Subject) -> Self {
+        Self {
+            resource: Self::resource_of(&subject.stack_id, &subject.logical_id),
+            request: hash(&subject.request_id) as u64,
+        }
+    }
+
+    /// Ids hold no control character, so a line break keeps the two apart.
+    pub(super) fn resource_of(stack_id: &str, logical_id: &str) -> u128 {
+        hash(&format!("{stack_id}\n{logical_id}"))
+    }
+}
+
+pub(super) fn resource_id(resource: u128) -> String {
+    format!("{resource:032x}")
+}
+
+fn hash(text: &str) -> u128 {
+    let mut first_half = [0; 16];
+    first_half.copy_from_slice(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..16]);
+    u128::from_be_bytes(first_half)
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}-{:016x}", self.resource, self.request)
+    }
+}
+
+impl FromStr for Key {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (resource, request) = text.split_once('-')?;
+            let resource = u128::from_str_radix(resource, 16).ok()?;
+            Some(Self { resource, request: u64::from_str_radix(request, 16).ok()? })
+        };
+        parse().ok_or_else(|| Error::Unreadable(format!("{text:?} is not a ledger key")))
+    }
+}

@@ -1,0 +1,161 @@
+//! The ledger of a worker that has no store.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use stackhand_protocol::Timestamp;
+use tokio::sync::oneshot;
+
+use super::resource::Resource;
+use super::{Decision, Due, Entry, Event, Key, Outputs, Phase, Wanted, machine};
+
+pub(super) struct Memory {
+    capacity: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with the number of its entries.
+    resources: HashMap<u128, (Resource, usize)>,
+    entries: HashMap<Key, Box<Slot>>,
+    unfinished: HashSet<Key>,
+    /// Oldest first. Each key is here once, from its first finish on.
+    forgettable: VecDeque<Key>,
+}
+
+#[derive(Default)]
+struct Slot {
+    entry: Option<Entry>,
+    body: Option<Bytes>,
+    is_forgettable: bool,
+    watchers: Vec<oneshot::Sender<Option<String>>>,
+}
+
+impl Memory {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn apply(&self, key: Key, event: &Event) -> (Decision, Option<Key>) {
+        let state = &mut *self.lock();
+        let (resource, entries) = state.resources.entry(key.resource).or_default();
+        let slot = state.entries.entry(key).or_insert_with(|| {
+            *entries += 1;
+            Box::default()
+        });
+        let applied = machine::apply(key, resource, &mut slot.entry, event, Timestamp::now());
+        if let (true, Event::Admit(_, arrival)) = (applied.admitted, event) {
+            slot.body = Some(arrival.body.clone());
+        }
+        match &slot.entry {
+            None => state.forget(key),
+            Some(entry) if entry.phase == Phase::Finished => {
+                let undelivered = entry.send_error().map(str::to_owned);
+                slot.watchers.drain(..).for_each(|watcher| drop(watcher.send(undelivered.clone())));
+                slot.body = None;
+                state.unfinished.remove(&key);
+                if !std::mem::replace(&mut slot.is_forgettable, true) {
+                    state.forgettable.push_back(key);
+                    state.shrink_to(self.capacity);
+                }
+            }
+            Some(_) => drop(state.unfinished.insert(key)),
+        }
+        (applied.decision, applied.wake)
+    }
+
+    pub(super) fn due(&self, wanted: &Wanted<'_>, limit: usize) -> Vec<Due> {
+        let (state, now) = (self.lock(), Timestamp::now());
+        let due_at = |entry: &Entry| {
+            let schedule = entry.schedule();
+            match wanted {
+                Wanted::ToRun { queues, except_types } => schedule.run_at.filter(|_| {
+                    queues.contains(&entry.queue) && !except_types.contains(&entry.subject.resource_type)
+                }),
+                Wanted::ToAnswer { queues } => {
+                    schedule.send_at.filter(|_| queues.contains(&entry.queue)).or(schedule.rescue_at)
+                }
+            }
+        };
+        let mut due: Vec<_> = (state.unfinished_entries())
+            .filter_map(|(key, entry)| Some((due_at(entry).filter(|at| *at <= now)?, key, &entry.subject)))
+            .collect();
+        due.sort_by_key(|(at, key, _)| (*at, *key));
+        due.into_iter()
+            .take(limit)
+            .map(|(_, key, subject)| Due {
+                key,
+                request_id: subject.request_id.clone(),
+                resource_type: subject.resource_type.clone(),
+            })
+            .collect()
+    }
+
+    pub(super) fn entry(&self, key: Key) -> Option<Entry> {
+        self.lock().entries.get(&key)?.entry.clone()
+    }
+
+    pub(super) fn body(&self, key: Key) -> Option<Bytes> {
+        self.lock().entries.get(&key)?.body.clone()
+    }
+
+    pub(super) fn outputs(&self, resource: u128) -> Option<Outputs> {
+        self.lock().resources.get(&resource)?.0.outputs.clone()
+    }
+
+    pub(super) fn nearest_deadline(&self) -> Option<Timestamp> {
+        let state = self.lock();
+        state
+            .unfinished_entries()
+            .filter(|(_, entry)| entry.reply.is_none())
+            .map(|(_, entry)| entry.deadline.at)
+            .min()
+    }
+
+    pub(super) async fn finished(&self, key: Key) -> Option<String> {
+        let (watcher, finished) = oneshot::channel();
+        {
+            let mut state = self.lock();
+            let slot = state.entries.get_mut(&key)?;
+            match slot.entry.as_ref()? {
+                entry if entry.phase == Phase::Finished => return entry.send_error().map(str::to_owned),
+                _ => slot.watchers.push(watcher),
+            }
+        }
+        finished.await.ok()?
+    }
+}
+
+impl State {
+    fn unfinished_entries(&self) -> impl Iterator<Item = (Key, &Entry)> {
+        self.unfinished.iter().filter_map(|key| Some((*key, self.entries.get(key)?.entry.as_ref()?)))
+    }
+
+    fn shrink_to(&mut self, capacity: usize) {
+        while self.forgettable.len() > capacity
+            && let Some(key) = self.forgettable.pop_front()
+        {
+            match self.entries.get_mut(&key) {
+                // A duplicate has reopened it. It joins the queue again when it finishes.
+                Some(slot) if self.unfinished.contains(&key) => slot.is_forgettable = false,
+                _ => self.forget(key),
+            }
+        }
+    }
+
+    fn forget(&mut self, key: Key) {
+        self.entries.remove(&key);
+        if let Some((_, entries)) = self.resources.get_mut(&key.resource) {
+            *entries -= 1;
+            if *entries == 0 {
+                self.resources.remove(&key.resource);
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! One suite for every store.
+
+#![allow(clippy::unwrap_used)]
+
+mod insight;
+mod stacks;
