@@ -7,6 +7,10 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use serde_json::Value;
 use stackhand_protocol::{Object, Outcome, Request, RequestType, Subject, Timestamp};
+use stackhand_store::ledger::{Ledger, Outputs};
+use stackhand_store::{Keyring, Store};
+
+use crate::context::Context;
 
 /// An `Err` is a FAILED whose reason is the error's text and that of its sources.
 pub type HandlerResult = Result<Outcome, Box<dyn std::error::Error + Send + Sync>>;
@@ -36,13 +40,36 @@ pub struct Call {
     pub(crate) attempt: u32,
     pub(crate) callback_context: Option<Object>,
     pub(crate) traceparent: Option<String>,
+    pub(crate) memory: Memory,
+}
+
+/// What the fleet remembers, for the handler styles that ask.
+#[derive(Clone, Default)]
+pub(crate) struct Memory {
+    pub(crate) previous: Option<Outputs>,
+    pub(crate) ledger: Option<Ledger>,
+    pub(crate) store: Option<Store>,
+}
+
+impl Memory {
+    pub(crate) fn new(context: &Context, previous: Option<Outputs>) -> Self {
+        Self { previous, ledger: Some(context.ledger.clone()), store: context.store.clone() }
+    }
 }
 
 impl Call {
     /// The first call for `request`, to end by `deadline`.
     pub(crate) fn first(request: Arc<Request>, deadline: Timestamp) -> Self {
         let physical_id = request.subject().physical_id.clone();
-        Self { request, physical_id, deadline, attempt: 1, callback_context: None, traceparent: None }
+        Self {
+            request,
+            physical_id,
+            deadline,
+            attempt: 1,
+            callback_context: None,
+            traceparent: None,
+            memory: Memory::default(),
+        }
     }
 
     pub(crate) fn subject(&self) -> &Subject {
@@ -113,6 +140,21 @@ impl Call {
     /// The W3C trace context that came with the request.
     pub fn traceparent(&self) -> Option<&str> {
         self.traceparent.as_deref()
+    }
+
+    /// The resource as its last success left it.
+    pub(crate) fn previous(&self) -> Option<&Outputs> {
+        self.memory.previous.as_ref()
+    }
+
+    /// The same for another resource of the stack.
+    pub(crate) async fn outputs_of(&self, logical_id: &str) -> Result<Option<Outputs>, String> {
+        let Some(ledger) = &self.memory.ledger else { return Ok(None) };
+        ledger.outputs(self.stack_id(), logical_id).await.map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn keyring(&self) -> Option<&Keyring> {
+        self.memory.store.as_ref().map(Store::keyring)
     }
 
     /// The call as a handler in another process gets it.

@@ -1,5 +1,3 @@
-//! Finds the handler for a resource type.
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +15,19 @@ pub struct Route {
     pub deadline: Option<Duration>,
     /// The most calls at once on one worker.
     pub concurrency: Option<usize>,
+    /// Whether the ledger keeps a resource's outputs until its Delete, for the handler to read.
+    pub keeps_outputs: bool,
 }
 
 impl Route {
     pub fn new(pattern: impl Into<String>, handler: Arc<dyn Handler>) -> Self {
-        Self { pattern: pattern.into(), handler, timeout: None, deadline: None, concurrency: None }
+        Self {
+            pattern: pattern.into(),
+            handler,
+            timeout: None,
+            deadline: None,
+            concurrency: None,
+            keeps_outputs: false,
+        }
     }
 }

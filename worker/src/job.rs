@@ -1,0 +1,214 @@
+//! Does what the ledger decides for one request, for as long as it has something for this worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use stackhand_protocol::{Backoff, Incoming, Limits, Request, Status, envelope};
+use stackhand_store::Error;
+use stackhand_store::ledger::{Arrival, Claim, Decision, Dispatch, Event, Grant, Key, Room, Wait};
+use stackhand_transport::Attributes;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, timeout};
+
+use crate::context::Context;
+use crate::{attempt, message, metrics};
+
+const ISOLATION_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) enum Ending {
+    Finished {
+        undelivered: Option<String>,
+    },
+    /// The ledger has the request in hand.
+    Parked,
+    /// The worker is stopping or cannot reach the ledger, so the message must go back.
+    Abandoned,
+}
+
+pub(crate) struct Job {
+    context: Arc<Context>,
+    key: Key,
+    claim: Claim,
+    _slot: Option<OwnedSemaphorePermit>,
+    handler_call: Option<OwnedSemaphorePermit>,
+    isolation: Option<OwnedSemaphorePermit>,
+    /// Why the message must be dead-lettered, where no store has done that.
+    dead_letter: Option<String>,
+}
+
+impl Job {
+    /// Without a slot, or with its handler full, a job can answer but not run.
+    pub(crate) fn new(
+        context: Arc<Context>,
+        key: Key,
+        resource_type: &str,
+        slot: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        let handler_call = slot.as_ref().and_then(|_| context.router.reserve(resource_type).ok());
+        let claim = Claim {
+            id: fastrand::u64(..),
+            worker: context.name.clone(),
+            lease: context.settings.lease,
+            max_attempts: context.settings.max_attempts as u32,
+            room: if handler_call.is_some() { Room::Slot } else { Room::None },
+            keeps_outputs: context.router.find(resource_type).is_some_and(|route| route.keeps_outputs),
+        };
+        Self {
+            context,
+            key,
+            claim,
+            _slot: slot,
+            handler_call: handler_call.flatten(),
+            isolation: None,
+            dead_letter: None,
+        }
+    }
+
+    pub(crate) fn can_run(&self) -> bool {
+        self.claim.room != Room::None
+    }
+
+    pub(crate) async fn admit(&mut self, arrival: Arrival, request: Option<Arc<Request>>) -> Ending {
+        self.drive(Event::Admit(self.claim.clone(), Arc::new(arrival)), request, None).await
+    }
+
+    /// `decided` is dropped once the entry is no longer due.
+    pub(crate) async fn resume(mut self, decided: oneshot::Sender<()>) {
+        self.drive(Event::Resume(self.claim.clone()), None, Some(decided)).await;
+        self.end_call();
+    }
+
+    /// Frees the slot.
+    pub(crate) fn into_dead_letter(mut self) -> Option<String> {
+        self.end_call();
+        self.dead_letter
+    }
+
+    async fn drive(
+        &mut self,
+        mut event: Event,
+        request: Option<Arc<Request>>,
+        mut decided: Option<oneshot::Sender<()>>,
+    ) -> Ending {
+        loop {
+            let is_handing_back = matches!(event, Event::HandBack(..));
+            let Some((decision, asked_at)) = self.tell_ledger(event).await else { return Ending::Abandoned };
+            decided.take();
+            let next = match decision {
+                Decision::Run(grant) => Some(self.run(*grant, request.clone(), asked_at).await),
+                Decision::Send(dispatch) => self.send(&dispatch).await,
+                Decision::Wait(Some(Wait::Isolation)) if self.isolate().await => {
+                    Some(Event::Resume(self.claim.clone()))
+                }
+                Decision::Wait(_) if is_handing_back => None,
+                Decision::Wait(_) | Decision::Noted | Decision::Overruled => return Ending::Parked,
+                Decision::Finished { undelivered } => return Ending::Finished { undelivered },
+                Decision::Unknown => None,
+            };
+            let Some(next) = next else { return Ending::Abandoned };
+            event = next;
+        }
+    }
+
+    /// Returns the decision, and a moment before the ledger made it: leases count from there.
+    ///
+    /// A bid is given up after a lease, so that a worker which can reach the store gets the request.
+    /// A report is not, since it saves doing the work again.
+    async fn tell_ledger(&self, event: Event) -> Option<(Decision, Instant)> {
+        let is_bid = matches!(event, Event::Admit(..) | Event::Resume(_));
+        let give_up = if is_bid { &self.context.draining } else { &self.context.halting };
+        let (began, mut backoff) =
+            (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_millis(500)));
+        loop {
+            let asked_at = Instant::now();
+            match self.context.ledger.apply(self.key, event.clone()).await {
+                Ok(decision) => return Some((decision, asked_at)),
+                Err(error @ Error::Unreadable(_)) => {
+                    tracing::error!(%error, "leaving the request to another worker");
+                    return None;
+                }
+                Err(_) if is_bid && began.elapsed() > self.claim.lease => return None,
+                Err(error) => tracing::debug!(%error, "the ledger is out of reach"),
+            }
+            give_up.run_until_cancelled(tokio::time::sleep(backoff.next_delay())).await?;
+        }
+    }
+
+    async fn run(&mut self, grant: Grant, request: Option<Arc<Request>>, asked_at: Instant) -> Event {
+        let request = match request.filter(|_| grant.is_new) {
+            Some(request) => Some(request),
+            None => self.load_request(&grant).await,
+        };
+        let event = match request {
+            Some(request) => {
+                attempt::run(&self.context, self.key, &self.claim, request, grant, asked_at).await
+            }
+            None => Event::HandBack(self.claim.clone(), "the worker could not load the request"),
+        };
+        self.end_call();
+        event
+    }
+
+    async fn load_request(&self, grant: &Grant) -> Option<Arc<Request>> {
+        let body = self.context.ledger.body(self.key).await.ok()??;
+        // It passed the limits of the worker that admitted it.
+        let limits = Limits { request_size: usize::MAX, nesting: usize::MAX, ..self.context.limits };
+        let incoming = Incoming::parse(&envelope::open(&body).payload, Some(grant.dialect), &limits).ok()?;
+        Some(Arc::new(incoming.request))
+    }
+
+    async fn isolate(&mut self) -> bool {
+        let place = timeout(ISOLATION_PATIENCE, self.context.isolation.clone().acquire_owned()).await;
+        self.isolation = place.ok().and_then(Result::ok);
+        self.claim.room = Room::IsolatedSlot;
+        self.isolation.is_some()
+    }
+
+    fn end_call(&mut self) {
+        self.isolation = None;
+        if self.handler_call.take().is_some() && self.can_run() {
+            self.context.handler_freed.notify_one();
+        }
+        self.claim.room = Room::None;
+    }
+
+    async fn send(&mut self, dispatch: &Dispatch) -> Option<Event> {
+        self.end_call();
+        if dispatch.is_new {
+            note_outcome(dispatch);
+        }
+        let replier = &self.context.replier;
+        let sends =
+            dispatch.urls.iter().map(|url| async move { (url.clone(), replier.send(dispatch, url).await) });
+        let results = join_all(sends).await;
+        if let Some(reason) = &dispatch.dead_letter {
+            self.give_up_on_message(dispatch, reason).await.ok()?;
+        }
+        Some(Event::Sent(self.claim.clone(), results))
+    }
+
+    async fn give_up_on_message(&mut self, dispatch: &Dispatch, reason: &str) -> stackhand_store::Result<()> {
+        if self.context.store.is_none() {
+            self.dead_letter = Some(reason.to_owned());
+            return Ok(());
+        }
+        let body = self.context.ledger.body(self.key).await?.unwrap_or_default();
+        let (sent_at, deadline) = (Some(dispatch.deadline.sent_at), Some(dispatch.deadline.at));
+        let attributes = Attributes { sent_at, deadline, traceparent: None };
+        let subject = Some(dispatch.subject.clone());
+        message::file_dead_letter(&self.context, &dispatch.queue, subject, reason, &attributes, &body).await
+    }
+}
+
+fn note_outcome(Dispatch { subject, reply, .. }: &Dispatch) {
+    metrics::recorded(reply.status());
+    let (request_type, resource_type, logical_id) =
+        (subject.request_type, &subject.resource_type, &subject.logical_id);
+    match reply.status() {
+        Status::Success => tracing::info!(%request_type, resource_type, logical_id, "SUCCESS"),
+        Status::Failed => {
+            tracing::warn!(%request_type, resource_type, logical_id, reason = reply.reason(), "FAILED")
+        }
+    }
+}

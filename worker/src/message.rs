@@ -1,0 +1,134 @@
+//! Takes one message from its delivery to its settlement.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stackhand_protocol::Subject;
+use stackhand_store::dead_letters::DeadLetter;
+use stackhand_store::ledger::Key;
+use stackhand_transport::Delivery;
+use tokio::sync::OwnedSemaphorePermit;
+use tracing::Instrument;
+
+use crate::context::{Context, request_span};
+use crate::job::{Ending, Job};
+use crate::metrics;
+use crate::reading::{self, Reading};
+
+/// Keeps a message that cannot be handled just now from going round in a hot loop.
+const RELEASE_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn handle(
+    context: &Arc<Context>,
+    index: usize,
+    delivery: Delivery,
+    slot: Option<OwnedSemaphorePermit>,
+) {
+    let mut message = Message { context, queue: &context.queues[index], delivery };
+    let (arrival, request, unreadable) = match reading::read(context, index, &message.delivery) {
+        Reading::Valid(arrival, request) => (arrival, Some(request), None),
+        Reading::Answerable(arrival, why) => (arrival, None, Some(why)),
+        Reading::Hopeless(subject, why) => {
+            let span = subject
+                .as_ref()
+                .map_or_else(tracing::Span::none, |subject| request_span(&subject.request_id));
+            return message.dead_letter(subject, &why).instrument(span).await;
+        }
+    };
+    let (key, subject) = (Key::of(&arrival.subject), arrival.subject.clone());
+    let span = request_span(&subject.request_id);
+    let work = async {
+        let mut job =
+            Job::new(context.clone(), key, &subject.resource_type, slot.filter(|_| request.is_some()));
+        let ending = job.admit(arrival, request).await;
+        let poison = job.into_dead_letter();
+        let undelivered = match ending {
+            Ending::Abandoned => return message.release().await,
+            Ending::Finished { undelivered } => undelivered,
+            Ending::Parked if context.ledger.is_durable() => None,
+            // A ledger in memory dies with the process, so the broker keeps the message meanwhile.
+            Ending::Parked => {
+                message.delivery.set_aside();
+                match context.halting.run_until_cancelled(context.ledger.released(key)).await {
+                    Some(undelivered) => undelivered,
+                    None => return message.release().await,
+                }
+            }
+        };
+        // Without a store there is no `ops resend`, so the message is what is kept.
+        let undelivered = undelivered.filter(|_| !context.ledger.is_durable());
+        match unreadable.or(poison).or(undelivered.map(|why| format!("the reply was not delivered: {why}"))) {
+            Some(why) => message.dead_letter(Some(subject.clone()), &why).await,
+            None => message.ack().await,
+        }
+    };
+    work.instrument(span).await;
+}
+
+struct Message<'a> {
+    context: &'a Context,
+    queue: &'a str,
+    delivery: Delivery,
+}
+
+impl Message<'_> {
+    async fn ack(self) {
+        if let Err(error) = self.delivery.ack().await {
+            tracing::warn!(%error, "the message was not acknowledged, and will come again as a duplicate");
+        }
+    }
+
+    async fn release(self) {
+        self.context.draining.run_until_cancelled(tokio::time::sleep(RELEASE_PAUSE)).await;
+        // If this fails, the broker takes the message back by itself.
+        let _ = self.delivery.release().await;
+    }
+
+    /// Into the store where there is one, since it encrypts and can be listed; else to the broker.
+    async fn dead_letter(self, subject: Option<Subject>, reason: &str) {
+        let (context, queue) = (self.context, self.queue);
+        if context.store.is_none() {
+            return match self.delivery.dead_letter(reason).await {
+                Ok(()) => note_dead_letter(queue, reason),
+                Err(error) => {
+                    tracing::error!(queue, reason, %error, "cannot dead-letter the message; it stays queued")
+                }
+            };
+        }
+        let attributes = &self.delivery.attributes;
+        match file_dead_letter(context, queue, subject, reason, attributes, &self.delivery.body).await {
+            Ok(()) => self.ack().await,
+            Err(error) => {
+                tracing::error!(queue, reason, %error, "cannot dead-letter the message; it stays queued");
+                self.release().await;
+            }
+        }
+    }
+}
+
+/// Does nothing without a store.
+pub(crate) async fn file_dead_letter(
+    context: &Context,
+    queue: &str,
+    subject: Option<Subject>,
+    reason: &str,
+    attributes: &stackhand_transport::Attributes,
+    body: &[u8],
+) -> stackhand_store::Result<()> {
+    let Some(store) = &context.store else { return Ok(()) };
+    let letter = DeadLetter {
+        queue: queue.to_owned(),
+        reason: reason.to_owned(),
+        worker: context.name.to_string(),
+        subject,
+        attributes: attributes.to_pairs().map(|(name, value)| (name.to_owned(), value)).collect(),
+    };
+    store.file_dead_letter(&letter, body).await?;
+    note_dead_letter(queue, reason);
+    Ok(())
+}
+
+fn note_dead_letter(queue: &str, reason: &str) {
+    metrics::dead_letter(queue);
+    tracing::error!(queue, reason, "the message is a dead letter");
+}
