@@ -1,0 +1,39 @@
+//! The routes.
+
+mod auth;
+mod dead_letters;
+mod extract;
+mod operations;
+mod responses;
+pub mod views;
+
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+
+pub use auth::Caller;
+pub use extract::{Id, Params, read_body};
+
+use crate::{Code, Dispatcher};
+
+/// The whole API. `more` is put behind the same bearer tokens.
+pub fn router(dispatcher: &Dispatcher, more: Router) -> Router {
+    let guarded = Router::new()
+        .route("/v1/operations", post(operations::submit).get(operations::list))
+        .route("/v1/operations/{id}", get(operations::show))
+        .route("/v1/operations/{id}/fail", post(operations::fail))
+        .route("/v1/operations/{id}/resend", post(operations::resend))
+        .route("/v1/dead-letters", get(dead_letters::list).delete(dead_letters::purge_all))
+        .route("/v1/dead-letters/{id}", get(dead_letters::show).delete(dead_letters::purge))
+        .route("/v1/dead-letters/{id}/redrive", post(dead_letters::redrive))
+        .with_state(dispatcher.clone())
+        .merge(more)
+        .route_layer(middleware::from_fn_with_state(dispatcher.clone(), auth::guard));
+    Router::new()
+        .route("/v1/responses/{id}", post(responses::take).put(responses::take))
+        .with_state(dispatcher.clone())
+        .merge(guarded)
+        .fallback(async || Code::NOT_FOUND.because("there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Code::METHOD_NOT_ALLOWED.because("the route does not take this method")
+        })
+}

@@ -1,0 +1,167 @@
+//! `/v1/operations`
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use stackhand_protocol::fields::{self, FieldError};
+use stackhand_protocol::{InvalidRequest, MAX_REPLY_BYTES, Object, Request, ResponseUrls, envelope};
+use stackhand_store::ledger::Key;
+use stackhand_store::listing::{Filter, Record};
+use stackhand_transport::Attributes;
+use tracing::Instrument;
+
+use super::views::{OperationList, OperationView};
+use super::{Caller, Id, Params, extract, read_body};
+use crate::dispatcher::request_span;
+use crate::{Dispatcher, Problem, Submission};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SubmitParams {
+    wait: Option<String>,
+    #[serde(default)]
+    reveal: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ShowParams {
+    #[serde(rename = "StackId")]
+    stack_id: Option<String>,
+    wait: Option<String>,
+    #[serde(default)]
+    reveal: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ActionParams {
+    #[serde(rename = "StackId")]
+    stack_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct ListParams {
+    #[serde(alias = "status")]
+    status: Option<String>,
+    stack_id: Option<String>,
+    stack_name: Option<String>,
+    resource_type: Option<String>,
+    #[serde(rename = "cursor")]
+    cursor: Option<String>,
+    #[serde(rename = "limit")]
+    limit: Option<usize>,
+}
+
+pub(super) async fn submit(
+    State(dispatcher): State<Dispatcher>,
+    Params(params): Params<SubmitParams>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<OperationView>), Problem> {
+    let patience = extract::patience(params.wait.as_deref())?;
+    let body = read_body(body, dispatcher.limits().request_size, "limits.request_size").await?;
+    let mut submission = Submission::new(Request::parse_fields(&body, dispatcher.limits())?)?;
+    drop(body);
+    let mut trace = Attributes::default();
+    trace.read(
+        "traceparent",
+        headers.get("traceparent").and_then(|value| value.to_str().ok()).unwrap_or_default(),
+    );
+    submission.traceparent = trace.traceparent;
+
+    let operation = dispatcher.submit(submission).await?;
+    let mut record = Record::Dispatched(Box::new(operation), None);
+    // The operation is accepted whatever happens now, so the caller must get its id.
+    if (!patience.is_zero() || record.reply().is_some())
+        && let Ok(later) = dispatcher.wait(&record.subject().request_id, None, patience).await
+    {
+        record = later;
+    }
+    let status = if record.reply().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, Json(OperationView::detailed(&record, params.reveal))))
+}
+
+pub(super) async fn show(
+    State(dispatcher): State<Dispatcher>,
+    Id(request_id): Id,
+    Params(params): Params<ShowParams>,
+) -> Result<Json<OperationView>, Problem> {
+    let patience = extract::patience(params.wait.as_deref())?;
+    let record = dispatcher.wait(&request_id, params.stack_id.as_deref(), patience).await?;
+    let mut view = OperationView::detailed(&record, params.reveal);
+    if params.reveal {
+        view.request = request_of(&dispatcher, &record).await?;
+    }
+    Ok(Json(view))
+}
+
+/// The request as its handler got it.
+async fn request_of(dispatcher: &Dispatcher, record: &Record) -> Result<Option<Object>, Problem> {
+    let body = match record {
+        Record::Dispatched(operation, _) => {
+            dispatcher.store().operations().request(&operation.subject.request_id).await?
+        }
+        Record::Direct(entry) => dispatcher.store().ledger().body(Key::of(&entry.subject)).await?,
+    };
+    let mut request = body.and_then(|body| fields::parse_object(&envelope::open(&body).payload).ok());
+    if let Some(request) = &mut request {
+        request.retain(|name, _| {
+            name != ResponseUrls::PUBLIC_FIELD && !ResponseUrls::INNER_FIELDS.contains(&name.as_str())
+        });
+    }
+    Ok(request)
+}
+
+pub(super) async fn list(
+    State(dispatcher): State<Dispatcher>,
+    Params(params): Params<ListParams>,
+) -> Result<Json<OperationList>, Problem> {
+    let (cursor, limit) = extract::page(params.cursor.as_deref(), params.limit)?;
+    let status = params.status.map(|status| status.to_uppercase());
+    if status.as_deref().is_some_and(|status| !["PENDING", "SUCCESS", "FAILED"].contains(&status)) {
+        return Err(FieldError::new("Status", "must be PENDING, SUCCESS or FAILED").into());
+    }
+    let ListParams { stack_id, stack_name, resource_type, .. } = params;
+    let filter = Filter { status, stack_id, stack_name, resource_type };
+    let page = dispatcher.store().list(&filter, cursor.as_ref(), limit).await?;
+    Ok(Json(OperationList {
+        operations: page.items.iter().map(OperationView::brief).collect(),
+        next_cursor: page.next.map(|cursor| cursor.to_string()),
+    }))
+}
+
+pub(super) async fn fail(
+    State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
+    Id(request_id): Id,
+    Params(ActionParams { stack_id }): Params<ActionParams>,
+    body: Body,
+) -> Result<Json<OperationView>, Problem> {
+    let body = read_body(body, MAX_REPLY_BYTES, "the size of a reply").await?;
+    let body = if body.is_empty() {
+        Object::new()
+    } else {
+        fields::parse_object(&body).map_err(InvalidRequest::Malformed)?
+    };
+    fields::only(&body, &["Reason"])?;
+    let reason = fields::text(&body, "Reason")?.filter(|reason| !reason.trim().is_empty());
+    let reason = reason.unwrap_or("Failed by an operator").to_owned();
+    let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
+    dispatcher.fail(&record, reason, &caller.name).instrument(request_span(&request_id)).await?;
+    Ok(Json(OperationView::detailed(&dispatcher.find(&request_id, stack_id.as_deref()).await?, false)))
+}
+
+pub(super) async fn resend(
+    State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
+    Id(request_id): Id,
+    Params(ActionParams { stack_id }): Params<ActionParams>,
+) -> Result<(StatusCode, Json<OperationView>), Problem> {
+    dispatcher.resend(&dispatcher.find(&request_id, stack_id.as_deref()).await?, &caller.name).await?;
+    let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
+    Ok((StatusCode::ACCEPTED, Json(OperationView::detailed(&record, false))))
+}

@@ -1,0 +1,236 @@
+//! What the API shows. Nothing here holds a response URL, and secrets only on request.
+
+use serde::{Deserialize, Serialize};
+use stackhand_protocol::{Dialect, Object, RequestType, envelope, redact};
+use stackhand_store::dead_letters::Filed;
+use stackhand_store::ledger::{Entry, Phase, Wait};
+use stackhand_store::listing::{Record, status_text};
+use stackhand_store::{Step, StepKind};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct OperationView {
+    pub request_id: String,
+    /// `PENDING`, `SUCCESS` or `FAILED`.
+    pub status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub physical_resource_id: Option<String>,
+    /// Not in lists. Under `NoEcho`, each value is masked unless it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Object>,
+    pub no_echo: bool,
+    pub request_type: RequestType,
+    pub resource_type: String,
+    pub logical_resource_id: String,
+    pub stack_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack_name: Option<String>,
+    /// For a request straight from a cloud, the queue that it came by.
+    pub service_token: String,
+    pub dialect: Dialect,
+    /// `dispatcher` or `cloud`.
+    pub source: String,
+    pub created_at: String,
+    pub deadline: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<String>,
+    /// Why the reply has not reached its URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_error: Option<String>,
+    /// Not in lists, like the fields below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    /// In plain words, what has to happen next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Vec<StepView>>,
+    /// The request without its URLs. Only on request, since properties may hold credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Object>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct StepView {
+    pub time: String,
+    pub event: StepKind,
+    /// The worker or the operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct OperationList {
+    pub operations: Vec<OperationView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+}
+
+impl OperationView {
+    pub fn brief(record: &Record) -> Self {
+        let (subject, reply, deadline) = (record.subject().clone(), record.reply(), record.deadline());
+        let (source, service_token, created_at, finished_at) = match record {
+            Record::Dispatched(operation, _) => {
+                ("dispatcher", operation.token.to_string(), deadline.sent_at, operation.finished_at)
+            }
+            Record::Direct(entry) => ("cloud", entry.queue.clone(), entry.received_at, entry.recorded_at),
+        };
+        Self {
+            request_id: subject.request_id,
+            status: status_text(reply).to_owned(),
+            reason: reply.and_then(|reply| reply.reason()).map(str::to_owned),
+            physical_resource_id: reply.map(|reply| reply.physical_id().to_owned()).or(subject.physical_id),
+            data: None,
+            no_echo: reply.is_some_and(|reply| reply.no_echo()),
+            request_type: subject.request_type,
+            resource_type: subject.resource_type,
+            logical_resource_id: subject.logical_id,
+            stack_id: subject.stack_id,
+            stack_name: subject.stack_name,
+            service_token,
+            dialect: subject.dialect,
+            source: source.to_owned(),
+            created_at: created_at.to_string(),
+            deadline: deadline.at.to_string(),
+            finished_at: finished_at.map(|time| time.to_string()),
+            reply_error: record.entry().and_then(Entry::send_error).map(str::to_owned),
+            attempts: None,
+            waiting_for: None,
+            timeline: None,
+            request: None,
+        }
+    }
+
+    pub fn detailed(record: &Record, reveal: bool) -> Self {
+        let data =
+            record.reply().map(|reply| if reveal { reply.data().clone() } else { reply.masked_data() });
+        Self {
+            data: Some(data.unwrap_or_default()),
+            attempts: record.entry().map(|entry| entry.attempt),
+            waiting_for: waiting_for(record),
+            timeline: Some(timeline(record)),
+            ..Self::brief(record)
+        }
+    }
+}
+
+/// The dispatcher's steps and the workers' as one story.
+fn timeline(record: &Record) -> Vec<StepView> {
+    let own = match record {
+        Record::Dispatched(operation, _) => operation.timeline.steps(),
+        Record::Direct(_) => &[],
+    };
+    let workers = record.entry().map_or(&[][..], |entry| entry.timeline.steps());
+    let mut steps: Vec<&Step> = own.iter().chain(workers).collect();
+    let comes_last = |kind| matches!(kind, StepKind::Finished | StepKind::ReplySent);
+    steps.sort_by_key(|step| (step.at, comes_last(step.kind)));
+    let view = |step: &Step| StepView {
+        time: step.at.to_string(),
+        event: step.kind,
+        by: step.by.clone(),
+        detail: step.detail.clone(),
+    };
+    steps.into_iter().map(view).collect()
+}
+
+fn waiting_for(record: &Record) -> Option<String> {
+    let operation = match record {
+        Record::Dispatched(operation, _) if operation.reply.is_some() => return None,
+        Record::Dispatched(operation, None) => operation,
+        Record::Dispatched(_, Some(entry)) | Record::Direct(entry) => return waiting_in_ledger(entry),
+    };
+    let token = &operation.token;
+    Some(match (&operation.publish_error, operation.publish_at) {
+        (Some(error), _) => format!("{token} to take the request; so far: {error}"),
+        (None, Some(_)) => format!("the request to be published to {token}"),
+        (None, None) => format!("a reply from {token}; no worker on this store has taken the request"),
+    })
+}
+
+fn waiting_in_ledger(entry: &Entry) -> Option<String> {
+    let attempt = entry.attempt;
+    Some(match &entry.phase {
+        Phase::Running(lease) => format!("the handler, in attempt {attempt} on worker {}", lease.worker),
+        Phase::Waiting { cause: Wait::Turn, .. } => {
+            "an earlier request of the same resource to finish".into()
+        }
+        Phase::Waiting { cause: Wait::Slot, .. } => {
+            format!("a worker of {} with a free slot for this type", entry.queue)
+        }
+        Phase::Waiting { cause: Wait::Isolation, .. } => {
+            "its turn to run apart from other requests whose workers have died".into()
+        }
+        Phase::Waiting { cause: Wait::Retry, until } => format!("attempt {}, due at {until}", attempt + 1),
+        Phase::Waiting { cause: Wait::Callback, until } => {
+            format!("the handler, which answered IN_PROGRESS and is due again at {until}")
+        }
+        Phase::Replying(lease) => format!("worker {} to send the reply", lease.worker),
+        Phase::Unsent { until } => format!("a worker to send the reply, due at {until}"),
+        Phase::Finished => {
+            format!("an operator to resend the reply, which was refused: {}", entry.send_error()?)
+        }
+    })
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct DeadLetterView {
+    pub id: String,
+    pub created_at: String,
+    pub queue: String,
+    pub reason: String,
+    pub worker: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_type: Option<String>,
+    /// The start of the message, without its envelope or anything like a signature. Not in lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct DeadLetterList {
+    pub dead_letters: Vec<DeadLetterView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Purged {
+    pub purged: u64,
+}
+
+impl DeadLetterView {
+    pub(super) fn brief(Filed { id, created_at, letter }: Filed) -> Self {
+        let subject = letter.subject.as_ref();
+        Self {
+            id,
+            created_at: created_at.to_string(),
+            request_id: subject.map(|subject| subject.request_id.clone()),
+            stack_id: subject.map(|subject| subject.stack_id.clone()),
+            resource_type: subject.map(|subject| subject.resource_type.clone()),
+            queue: letter.queue,
+            reason: letter.reason,
+            worker: letter.worker,
+            message: None,
+        }
+    }
+
+    pub(super) fn detailed(filed: Filed, body: &[u8]) -> Self {
+        const SHOWN_BYTES: usize = 16 * 1024;
+        let mut text = redact::signatures(&String::from_utf8_lossy(&envelope::open(body).payload));
+        text.truncate(text.floor_char_boundary(SHOWN_BYTES));
+        Self { message: Some(text), ..Self::brief(filed) }
+    }
+}

@@ -1,0 +1,35 @@
+//! Puts dead letters back on their queues.
+
+use bytes::Bytes;
+use stackhand_protocol::ServiceToken;
+use stackhand_store::dead_letters::Filed;
+use stackhand_transport::{Attributes, Message, Publisher};
+
+use crate::{Code, Dispatcher, Problem};
+
+impl Dispatcher {
+    pub(crate) async fn dead_letter(&self, id: &str) -> Result<(Filed, Bytes), Problem> {
+        self.store().dead_letter(id).await?.ok_or_else(no_such_dead_letter)
+    }
+
+    /// The message goes back as it was, deadline included, so no request gains a second outcome.
+    pub(crate) async fn redrive(&self, id: &str) -> Result<Filed, Problem> {
+        let (filed, body) = self.dead_letter(id).await?;
+        let queue: ServiceToken =
+            filed.letter.queue.parse().map_err(|error| Code::PUBLISH_FAILED.because(error))?;
+        let mut attributes = Attributes::default();
+        filed.letter.attributes.iter().for_each(|(name, value)| attributes.read(name, value));
+        let message = Message { body, attributes, subject: filed.letter.subject.clone(), http_config: None };
+        self.0
+            .transports
+            .publish(&queue, &message)
+            .await
+            .map_err(|error| Code::PUBLISH_FAILED.because(error))?;
+        self.store().remove_dead_letter(&filed).await?;
+        Ok(filed)
+    }
+}
+
+pub(crate) fn no_such_dead_letter() -> Problem {
+    Code::NOT_FOUND.because("no dead letter has this id")
+}

@@ -1,0 +1,239 @@
+//! Accepts operations, and lets callers wait for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use stackhand_protocol::{InvalidRequest, Limits, Status, Timestamp};
+use stackhand_store::Store;
+use stackhand_store::listing::Record;
+use stackhand_store::operations::{Event, NewOperation, Operation, Verdict};
+use stackhand_transport::Transports;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use crate::signer::Signer;
+use crate::upkeep::PendingCount;
+use crate::{Code, Problem, Settings, Submission, metrics, outbox};
+
+/// What a dispatcher is made of.
+pub struct Parts {
+    /// With `listen` as it was really bound.
+    pub settings: Settings,
+    pub limits: Limits,
+    pub store: Store,
+    pub transports: Transports,
+}
+
+/// A handle that is cheap to clone.
+#[derive(Clone)]
+pub struct Dispatcher(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) settings: Settings,
+    pub(crate) limits: Limits,
+    pub(crate) store: Store,
+    pub(crate) store_health: watch::Sender<Result<(), stackhand_store::Error>>,
+    pub(crate) transports: Transports,
+    pub(crate) signer: Signer,
+    pub(crate) pending: PendingCount,
+    pub(crate) publishing: Arc<Semaphore>,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) stopping: CancellationToken,
+}
+
+impl Dispatcher {
+    pub fn new(Parts { settings, limits, store, transports }: Parts) -> Result<Self, String> {
+        let generated = store.generated_signing_key().map(std::slice::from_ref);
+        settings.check(generated.is_none())?;
+        let keys = generated.filter(|_| settings.signing_keys.is_empty()).unwrap_or(&settings.signing_keys);
+        let signer = Signer::new(keys, settings.public_base()?, settings.inner_url.clone());
+        metrics::start_at_zero();
+        Ok(Self(Arc::new(Shared {
+            signer: signer.ok_or("dispatcher.signing_keys is empty")?,
+            settings,
+            limits,
+            store,
+            store_health: watch::Sender::new(Err(stackhand_store::Error::Unavailable(
+                "not reached yet".into(),
+            ))),
+            transports,
+            pending: PendingCount::default(),
+            publishing: Arc::new(Semaphore::new(outbox::PUBLISHES_AT_ONCE)),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        })))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
+    /// Keeps the outbox and the deadlines until [`stop`](Self::stop).
+    pub async fn run(&self) {
+        let work =
+            async { tokio::join!(self.publish_due(), self.keep_deadlines(), self.store().relay_finishes()) };
+        self.0.stopping.run_until_cancelled(work).await;
+        // What is cut short here is still in the outbox.
+        self.0.tasks.close();
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.0.tasks.wait()).await;
+    }
+
+    /// Releases everyone who waits, with things as they stand.
+    pub fn stop(&self) {
+        self.0.stopping.cancel();
+    }
+
+    /// Returns once [`stop`](Self::stop) has been called.
+    pub async fn stopped(&self) {
+        self.0.stopping.cancelled().await;
+    }
+
+    /// What keeps the dispatcher from accepting operations. A broker that is down does not: they wait in the outbox.
+    pub fn obstacles(&self) -> Vec<String> {
+        let stopping = self.0.stopping.is_cancelled().then(|| "the dispatcher is stopping".to_owned());
+        stopping
+            .into_iter()
+            .chain(self.0.store_health.borrow().as_ref().err().map(ToString::to_string))
+            .collect()
+    }
+
+    /// Returns once the operation is committed. The same submission again returns the same operation.
+    pub async fn submit(&self, submission: Submission) -> Result<Operation, Problem> {
+        let (dispatcher, span) = (self.clone(), request_span(submission.request_id()));
+        // A task of its own, so that a caller who hangs up cannot come between commit and publish.
+        let accepted =
+            self.0.tasks.spawn(async move { dispatcher.accept(submission).await }.instrument(span));
+        accepted.await.map_err(|error| Code::STORE_UNAVAILABLE.because(error))?
+    }
+
+    async fn accept(&self, submission: Submission) -> Result<Operation, Problem> {
+        let (fingerprint, Submission { request, token, timeout, http_config, traceparent }) =
+            (submission.fingerprint(), submission);
+        let subject = request.subject();
+        let size = self.message_body(&request, Timestamp::now()).len();
+        if size > self.0.limits.request_size {
+            return Err(InvalidRequest::TooLarge { size, limit: self.0.limits.request_size }.into());
+        }
+        let place = self.0.pending.reserve(self.0.limits.pending_operations);
+        let permit = self.0.publishing.clone().try_acquire_owned().ok();
+        let new = NewOperation {
+            subject: subject.clone(),
+            token,
+            http_config,
+            traceparent,
+            timeout,
+            fingerprint,
+            request: serde_json::Value::from(request.fields().clone()).to_string().into(),
+            has_room: place.is_some(),
+            publishes_now: permit.is_some(),
+        };
+        match self.apply(&subject.request_id, Event::Submit(Box::new(new))).await? {
+            (Verdict::Applied, Some(operation)) => {
+                if let Some(place) = place {
+                    place.keep();
+                }
+                tracing::debug!(token = %operation.token, "accepted");
+                if let Some(permit) = permit {
+                    self.start_publish(operation.clone(), Some(request), permit);
+                }
+                Ok(operation)
+            }
+            (Verdict::Repeat, Some(operation)) => Ok(operation),
+            (Verdict::NoRoom, _) => Err(Code::TOO_MANY_PENDING.because(format!(
+                "{} operations are pending, which is the limit (limits.pending_operations)",
+                self.0.limits.pending_operations
+            ))),
+            _ => {
+                Err(Code::REQUEST_ID_REUSED
+                    .because("an operation with this RequestId exists, with another body"))
+            }
+        }
+    }
+
+    /// The request once it has its outcome, or as it stands after `patience`.
+    pub async fn wait(
+        &self,
+        request_id: &str,
+        stack_id: Option<&str>,
+        patience: Duration,
+    ) -> Result<Record, Problem> {
+        let (mut waiter, until) = (self.store().waiter(request_id), Instant::now() + patience);
+        let mut is_last_look = patience.is_zero();
+        loop {
+            match self.find(request_id, stack_id).await {
+                Ok(record) if record.reply().is_none() && !is_last_look => {}
+                // Waiters are woken again when the store is back.
+                Err(problem) if problem.code == Code::STORE_UNAVAILABLE && !is_last_look => {}
+                found => return found,
+            }
+            is_last_look = tokio::select! {
+                () = waiter.woken() => Instant::now() >= until,
+                () = sleep_until(until) => true,
+                () = self.stopped() => true,
+            };
+        }
+    }
+
+    pub(crate) async fn find(&self, request_id: &str, stack_id: Option<&str>) -> Result<Record, Problem> {
+        let mut found = self.store().find(request_id, stack_id).await?;
+        match found.pop() {
+            Some(record) if found.is_empty() => Ok(record),
+            Some(_) => {
+                Err(Code::AMBIGUOUS_REQUEST_ID
+                    .because("several requests have this RequestId; add their StackId"))
+            }
+            None => {
+                Err(Code::NOT_FOUND
+                    .because("no request has this RequestId, or its retention time has passed"))
+            }
+        }
+    }
+
+    /// Puts every pending operation back in the outbox, since the embedded queue starts empty.
+    pub async fn republish_pending(&self) -> stackhand_store::Result<()> {
+        let ids = self.store().operations().pending_ids().await?;
+        let requeue = async |id: &String| match self.apply(id, Event::ReturnToOutbox).await {
+            Ok(_) | Err(stackhand_store::Error::Unreadable(_)) => Ok(()),
+            Err(error) => Err(error),
+        };
+        for chunk in ids.chunks(512) {
+            try_join_all(chunk.iter().map(requeue)).await?;
+        }
+        Ok(())
+    }
+
+    /// Every change to an operation goes through here, so that each finish is counted once.
+    pub(crate) async fn apply(
+        &self,
+        request_id: &str,
+        event: Event,
+    ) -> stackhand_store::Result<(Verdict, Option<Operation>)> {
+        let applied = self.store().operations().apply(request_id, event).await?;
+        if let (
+            Verdict::Finished,
+            Some(Operation { reply: Some(reply), finished_at: Some(at), deadline, .. }),
+        ) = &applied
+        {
+            self.0.pending.release();
+            metrics::finished(reply.status(), at.since(deadline.sent_at));
+            match reply.status() {
+                Status::Success => tracing::info!("the operation succeeded"),
+                Status::Failed => tracing::warn!(reason = reply.reason(), "the operation failed"),
+            }
+        }
+        Ok(applied)
+    }
+}
+
+/// Puts the RequestId on every line that is logged within, whatever the log level.
+pub(crate) fn request_span(request_id: &str) -> tracing::Span {
+    tracing::error_span!(parent: None, "operation", RequestId = request_id)
+}

@@ -1,0 +1,118 @@
+//! Publishes what has been committed, until a broker confirms it or its deadline passes.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use stackhand_protocol::{Dialect, Request, Timestamp, fields};
+use stackhand_store::operations::{Event, Operation, Verdict};
+use stackhand_transport::{Attributes, Error, Message, Published, Publisher};
+use tokio::sync::OwnedSemaphorePermit;
+use tracing::Instrument;
+
+use crate::dispatcher::request_span;
+use crate::{Dispatcher, metrics};
+
+pub(crate) const PUBLISHES_AT_ONCE: usize = 1024;
+const TICK: Duration = Duration::from_millis(200);
+const BATCH: usize = 256;
+
+impl Dispatcher {
+    /// Takes up what failed to publish, found no room, or was left by a dispatcher that died.
+    pub(crate) async fn publish_due(&self) {
+        loop {
+            let due = self.store().operations().due_to_publish(BATCH).await.unwrap_or_default();
+            let taken = join_all(due.iter().map(|id| self.take(id).instrument(request_span(id)))).await;
+            if due.len() < BATCH || taken.contains(&None) {
+                tokio::time::sleep(TICK).await;
+            }
+        }
+    }
+
+    async fn take(&self, request_id: &str) -> Option<()> {
+        let permit = self.0.publishing.clone().acquire_owned().await.ok()?;
+        if let (Verdict::Applied, Some(operation)) =
+            self.apply(request_id, Event::TakeFromOutbox).await.ok()?
+            && operation.publish_at.is_some()
+        {
+            self.start_publish(operation, None, permit);
+        }
+        Some(())
+    }
+
+    pub(crate) fn start_publish(
+        &self,
+        operation: Operation,
+        request: Option<Request>,
+        permit: OwnedSemaphorePermit,
+    ) {
+        let dispatcher = self.clone();
+        let publish = async move {
+            // The operation is still in the outbox then, and is published again, as a duplicate at worst.
+            if let Err(error) = dispatcher.publish(operation, request).await {
+                tracing::warn!(%error, "the outbox could not be updated");
+            }
+            drop(permit);
+        };
+        self.0.tasks.spawn(publish.in_current_span());
+    }
+
+    async fn publish(&self, operation: Operation, request: Option<Request>) -> stackhand_store::Result<()> {
+        let Operation { subject, token, deadline, traceparent, http_config, publish_error, .. } = operation;
+        let request_id = subject.request_id.clone();
+        let request = match request {
+            Some(request) => request,
+            None => self.load_request(&request_id, subject.dialect).await?,
+        };
+        let message = Message {
+            body: self.message_body(&request, deadline.at).into(),
+            attributes: Attributes {
+                deadline: Some(deadline.at),
+                sent_at: Some(deadline.sent_at),
+                traceparent,
+            },
+            subject: Some(subject),
+            http_config,
+        };
+        let event = match self.0.transports.publish(&token, &message).await {
+            Ok(published) => {
+                metrics::publish("confirmed");
+                match published {
+                    Published::Accepted => Event::Published,
+                    Published::Answered(body) => {
+                        match self.apply(&request_id, Event::Answer(body)).await?.0 {
+                            Verdict::Invalid(why) => {
+                                let error = format!("{token} answered, but not with a valid reply: {why}");
+                                Event::PublishFailed { error, lasting: true }
+                            }
+                            _ => Event::Published,
+                        }
+                    }
+                }
+            }
+            Err(Error::Refused(error)) => {
+                metrics::publish("refused");
+                Event::PublishFailed { error, lasting: true }
+            }
+            Err(Error::Unavailable(error)) => {
+                metrics::publish("retried");
+                if publish_error.is_none() {
+                    tracing::warn!(%token, error, "cannot publish yet; the request stays in the outbox");
+                }
+                Event::PublishFailed { error, lasting: false }
+            }
+        };
+        self.apply(&request_id, event).await.map(drop)
+    }
+
+    async fn load_request(&self, request_id: &str, dialect: Dialect) -> stackhand_store::Result<Request> {
+        let json = self.store().operations().request(request_id).await?;
+        json.and_then(|json| Request::new(fields::parse_object(&json).ok()?, Some(dialect)).ok())
+            .ok_or_else(|| stackhand_store::Error::Unreadable("the operation has no request".into()))
+    }
+
+    pub(crate) fn message_body(&self, request: &Request, deadline: Timestamp) -> Vec<u8> {
+        let mut urls = self.0.signer.urls(request.subject(), deadline);
+        urls.inner.take_if(|_| request.subject().dialect == Dialect::CloudFormation);
+        request.to_message(&urls)
+    }
+}

@@ -1,0 +1,127 @@
+//! What a caller asks for, checked and completed into a request.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use serde_json::Value;
+use stackhand_protocol::fields::{self, FieldError};
+use stackhand_protocol::{Dialect, Object, Request, ResponseUrls, ServiceToken};
+use uuid::Uuid;
+
+const FIELDS: [&str; 13] = [
+    "ServiceToken",
+    "RequestType",
+    "ResourceType",
+    "LogicalResourceId",
+    "ResourceProperties",
+    "RequestId",
+    "StackId",
+    "StackName",
+    "PhysicalResourceId",
+    "OldResourceProperties",
+    "Timeout",
+    "Dialect",
+    "HttpConfig",
+];
+
+/// The worker adds these for the handler.
+const CALL_FIELDS: [&str; 4] = ["Deadline", "Attempt", "CallbackContext", "TraceParent"];
+
+pub struct Submission {
+    pub(crate) request: Request,
+    pub(crate) token: ServiceToken,
+    pub(crate) timeout: Duration,
+    pub(crate) http_config: Option<Object>,
+    pub(crate) traceparent: Option<String>,
+}
+
+impl Submission {
+    /// Takes the body of `POST /v1/operations`. Fields that it does not know go on to the handler.
+    pub fn new(mut body: Object) -> Result<Self, FieldError> {
+        body.keys().try_for_each(|name| check_name(name))?;
+        body.retain(|name, value| !(value.is_null() && FIELDS.contains(&name.as_str())));
+        let token: ServiceToken = fields::required_text(&body, "ServiceToken")?
+            .parse()
+            .map_err(|error| FieldError::new("ServiceToken", format!("{error}")))?;
+        let dialect = match fields::text(&body, "Dialect")? {
+            Some(name) => name.parse().map_err(|why| FieldError::new("Dialect", why))?,
+            None => fields::text(&body, "StackId")?.map(Dialect::of_stack).unwrap_or_default(),
+        };
+        let timeout = fields::seconds(&body, "Timeout")?;
+        if timeout.is_some_and(|timeout| timeout < Duration::from_secs(1) || timeout > dialect.max_timeout())
+        {
+            let most = dialect.max_timeout().as_secs();
+            return Err(FieldError::new("Timeout", format!("must be from 1 to {most} seconds in {dialect}")));
+        }
+        let http_config = fields::object(&body, "HttpConfig")?.cloned();
+        if let Some(config) = &http_config {
+            stackhand_transport::web::HttpConfig::parse(config)?;
+        }
+        for name in ["ServiceToken", "Dialect", "Timeout", "HttpConfig"] {
+            body.shift_remove(name);
+        }
+        complete(&mut body, dialect, &token)?;
+        let request = Request::new(body, Some(dialect))?;
+        let timeout = timeout.or(request.service_timeout()).unwrap_or(dialect.default_timeout());
+        Ok(Self { request, token, timeout, http_config, traceparent: None })
+    }
+
+    pub fn request_id(&self) -> &str {
+        &self.request.subject().request_id
+    }
+
+    /// The same for two submissions that ask for the same, however their keys are ordered.
+    pub(crate) fn fingerprint(&self) -> String {
+        let dialect = self.request.subject().dialect;
+        let mut whole = serde_json::json!([
+            self.token,
+            dialect,
+            self.timeout.as_secs_f64(),
+            self.http_config,
+            self.request.fields()
+        ]);
+        whole.sort_all_objects();
+        hex::encode(digest::digest(&digest::SHA256, whole.to_string().as_bytes()))
+    }
+}
+
+/// A near miss, such as `timeout`, would otherwise go to the handler and have no effect.
+fn check_name(name: &str) -> Result<(), FieldError> {
+    if name == ResponseUrls::PUBLIC_FIELD
+        || ResponseUrls::INNER_FIELDS.contains(&name)
+        || CALL_FIELDS.contains(&name)
+    {
+        return Err(FieldError::new(name, "is set by Stackhand, not by the caller"));
+    }
+    let bare = name.replace(['_', '-'], "");
+    match FIELDS.iter().find(|known| **known != name && known.eq_ignore_ascii_case(&bare)) {
+        Some(known) => Err(FieldError::new(name, format!("must be spelled {known}"))),
+        None => Ok(()),
+    }
+}
+
+/// Adds what an engine always sends, since existing handlers count on it.
+fn complete(body: &mut Object, dialect: Dialect, token: &ServiceToken) -> Result<(), FieldError> {
+    body.entry("RequestId").or_insert_with(|| Uuid::now_v7().to_string().into());
+    // A request that names no stack is a stack of its own, and the same one when it is repeated.
+    let hash = digest::digest(&digest::SHA256, fields::required_text(body, "RequestId")?.as_bytes());
+    let stack = Uuid::from_slice(&hash.as_ref()[..16]).unwrap_or_default();
+    let name = fields::text(body, "StackName")?.unwrap_or("stackhand");
+    let defaults = match dialect {
+        Dialect::Ros => vec![
+            ("StackId", stack.to_string()),
+            ("StackName", name.to_owned()),
+            ("ResourceOwnerId", "0".to_owned()),
+            ("CallerId", "0".to_owned()),
+            ("RegionId", "local".to_owned()),
+        ],
+        Dialect::CloudFormation => vec![
+            ("StackId", format!("arn:aws:cloudformation:local:000000000000:stack/{name}/{stack}")),
+            ("ServiceToken", token.to_string()),
+        ],
+    };
+    for (field, value) in defaults {
+        body.entry(field).or_insert(Value::String(value));
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Fails operations at their deadlines, and keeps count of those that are pending.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::future::join_all;
+use stackhand_protocol::Timestamp;
+use stackhand_store::operations::Event;
+use tracing::Instrument;
+
+use crate::dispatcher::request_span;
+use crate::{Dispatcher, metrics};
+
+const TICK: Duration = Duration::from_millis(250);
+const BATCH: usize = 512;
+
+/// Counting rows for each submission would cost too much. This follows what this replica accepts
+/// and finishes, and is set from the store at every tick, so it lags only for the other replicas.
+#[derive(Default)]
+pub(crate) struct PendingCount {
+    committed: AtomicUsize,
+    reserved: AtomicUsize,
+}
+
+/// Room for one operation, given back unless it is kept.
+pub(crate) struct Place<'a>(&'a PendingCount);
+
+impl PendingCount {
+    pub(crate) fn reserve(&self, limit: usize) -> Option<Place<'_>> {
+        let taken = self.reserved.fetch_add(1, Relaxed) + self.committed.load(Relaxed);
+        Some(Place(self)).filter(|_| taken < limit)
+    }
+
+    pub(crate) fn release(&self) {
+        let _ = self.committed.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    }
+
+    /// Takes the store's count, keeping what has changed here since `before` was read.
+    fn correct(&self, before: usize, counted: usize) {
+        let _ =
+            self.committed.fetch_update(Relaxed, Relaxed, |now| Some((counted + now).saturating_sub(before)));
+    }
+}
+
+impl Place<'_> {
+    pub(crate) fn keep(self) {
+        self.0.committed.fetch_add(1, Relaxed);
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.reserved.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Dispatcher {
+    pub(crate) async fn keep_deadlines(&self) {
+        loop {
+            let round = self.expire_overdue().await;
+            let has_more = round == Ok(BATCH);
+            let health = round.map(drop);
+            match (self.0.store_health.send_replace(health.clone()), &health) {
+                (Err(_), Ok(())) => tracing::info!("the store is reachable"),
+                (before, Err(error)) if before != health => {
+                    tracing::error!(%error, "accepting no operations")
+                }
+                _ => {}
+            }
+            if !has_more {
+                tokio::time::sleep(TICK).await;
+            }
+        }
+    }
+
+    async fn expire_overdue(&self) -> stackhand_store::Result<usize> {
+        let before = self.0.pending.committed.load(Relaxed);
+        let backlog = self.store().operations().backlog().await?;
+        self.0.pending.correct(before, backlog.count);
+        metrics::backlog(
+            backlog.count,
+            backlog.nearest_deadline.map(|deadline| deadline.since(Timestamp::now())),
+        );
+        if backlog.count == 0 {
+            return Ok(0);
+        }
+        let overdue = self.store().operations().overdue(BATCH).await?;
+        let expire = async |id: &String| {
+            let expired = self.apply(id, Event::Expire).await;
+            expired.inspect_err(|error| tracing::error!(%error, "cannot fail an overdue operation")).is_ok()
+        };
+        let expired = join_all(overdue.iter().map(|id| expire(id).instrument(request_span(id)))).await;
+        Ok(expired.into_iter().filter(|is_expired| *is_expired).count())
+    }
+}
