@@ -1,0 +1,164 @@
+//! `stackhand ops`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+use stackhand_dispatcher::api::views::{OperationList, OperationView, StepView};
+use stackhand_protocol::Object;
+
+use super::Context;
+use crate::client::Client;
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List requests, newest first
+    #[command(after_help = "Example:\n  stackhand ops list --status pending")]
+    List {
+        /// pending, success or failed
+        #[arg(long)]
+        status: Option<String>,
+        /// Only this stack's
+        #[arg(long, value_name = "ID")]
+        stack_id: Option<String>,
+        /// Only those of stacks with this name
+        #[arg(long, value_name = "NAME")]
+        stack_name: Option<String>,
+        /// Only this resource type's
+        #[arg(long = "type", value_name = "TYPE")]
+        resource_type: Option<String>,
+        #[command(flatten)]
+        page: Page,
+    },
+    /// Show what a request waits for, and each step so far
+    #[command(after_help = "Example:\n  stackhand ops show 0f1e2d3c")]
+    Show {
+        #[command(flatten)]
+        which: Which,
+        /// Print its properties and NoEcho values too
+        #[arg(long)]
+        reveal: bool,
+    },
+    /// Answer FAILED now, and stop the handler
+    #[command(after_help = "Example:\n  stackhand ops fail 0f1e2d3c --reason 'The database is gone'")]
+    Fail {
+        #[command(flatten)]
+        which: Which,
+        /// What the stack's events will say
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Send the recorded reply again
+    #[command(after_help = "Example:\n  stackhand ops resend 0f1e2d3c")]
+    Resend {
+        #[command(flatten)]
+        which: Which,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Which {
+    /// The request's RequestId
+    request_id: String,
+    /// Needed only if several stacks have used the RequestId
+    #[arg(long, value_name = "ID")]
+    stack_id: Option<String>,
+}
+
+#[derive(clap::Args, serde::Serialize)]
+pub(super) struct Page {
+    /// How many to list, up to 1000
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+    /// Go on from where the last list ended
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+impl Which {
+    fn request(&self, client: &Client, method: Method, action: Option<&str>) -> RequestBuilder {
+        let path: Vec<_> = ["operations", &self.request_id].into_iter().chain(action).collect();
+        client.request(method, &path).query(&[("StackId", &self.stack_id)])
+    }
+}
+
+pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> {
+    let client = context.client()?;
+    let request = match command {
+        Command::List { status, stack_id, stack_name, resource_type, page } => {
+            let filter = [
+                ("Status", status),
+                ("StackId", stack_id),
+                ("StackName", stack_name),
+                ("ResourceType", resource_type),
+            ];
+            let request = client.request(Method::GET, &["operations"]).query(&filter).query(&page);
+            context.show(&client.call(request).await?, describe_list)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Show { which, reveal } => {
+            which.request(&client, Method::GET, None).query(&[("reveal", reveal)])
+        }
+        Command::Fail { which, reason } => {
+            which.request(&client, Method::POST, Some("fail")).json(&json!({"Reason": reason}))
+        }
+        Command::Resend { which } => which.request(&client, Method::POST, Some("resend")),
+    };
+    context.show(&client.call(request).await?, describe)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe_list(list: &OperationList) -> String {
+    let row = |operation: &OperationView| {
+        let undelivered = if operation.reply_error.is_some() { " (undelivered)" } else { "" };
+        [
+            operation.created_at.clone(),
+            operation.request_id.clone(),
+            format!("{}{undelivered}", operation.status),
+            operation.request_type.to_string(),
+            operation.resource_type.clone(),
+            operation.logical_resource_id.clone(),
+            operation.stack_name.clone().unwrap_or_else(|| operation.stack_id.clone()),
+        ]
+    };
+    let titles = ["CREATED", "REQUEST ID", "STATUS", "ACTION", "TYPE", "RESOURCE", "STACK"];
+    output::titled_table(titles, list.operations.iter().map(row)) + &more(list.next_cursor.as_deref())
+}
+
+pub(super) fn more(cursor: Option<&str>) -> String {
+    cursor.map(|cursor| format!("\n\nFor more, add --cursor {cursor}")).unwrap_or_default()
+}
+
+pub(super) fn compact(object: Option<&Object>) -> Option<String> {
+    object.filter(|object| !object.is_empty()).map(|object| Value::from(object.clone()).to_string())
+}
+
+fn describe(operation: &OperationView) -> String {
+    let OperationView { request_type, resource_type, logical_resource_id, .. } = operation;
+    let summary = output::fields([
+        ("Status", Some(operation.status.clone())),
+        ("Waiting for", operation.waiting_for.clone()),
+        ("Reason", operation.reason.clone()),
+        ("Request", Some(format!("{request_type} {logical_resource_id} ({resource_type})"))),
+        ("RequestId", Some(operation.request_id.clone())),
+        ("StackId", Some(operation.stack_id.clone())),
+        ("ServiceToken", Some(operation.service_token.clone())),
+        ("Deadline", Some(operation.deadline.clone())),
+        ("PhysicalResourceId", operation.physical_resource_id.clone()),
+        ("Data", compact(operation.data.as_ref())),
+        ("As sent", compact(operation.request.as_ref())),
+    ]);
+    let row = |step: &StepView| {
+        let event = json!(step.event).as_str().unwrap_or_default().replace('_', " ");
+        [
+            step.time.clone(),
+            event,
+            step.by.clone().unwrap_or_default(),
+            step.detail.clone().unwrap_or_default(),
+        ]
+    };
+    let steps = operation.timeline.iter().flatten().map(row);
+    format!("{summary}\n\n{}", output::titled_table(["TIME", "STEP", "BY", "DETAIL"], steps))
+}

@@ -1,0 +1,116 @@
+//! The configuration: defaults, then a file, then the environment.
+
+mod bridge;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use config::{ConfigError, Environment, File, FileFormat};
+use serde::Deserialize;
+use stackhand_protocol::{Limits, redact};
+use stackhand_transport::{Transports, alibaba, amqp, aws, web};
+use stackhand_worker::{Route, handlers};
+
+use crate::failure::bad_input;
+use crate::telemetry;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) store: Option<stackhand_store::Settings>,
+    pub(crate) dispatcher: Option<stackhand_dispatcher::Settings>,
+    pub(crate) worker: stackhand_worker::Settings,
+    #[serde(rename = "handler")]
+    pub(crate) handlers: Vec<handlers::Settings>,
+    pub(crate) amqp: Option<amqp::Settings>,
+    pub(crate) aws: aws::Settings,
+    pub(crate) alibaba: alibaba::Settings,
+    pub(crate) web: web::Settings,
+    pub(crate) limits: Limits,
+    pub(crate) log: telemetry::LogSettings,
+    /// The folder that relative paths start from.
+    #[serde(skip)]
+    pub(crate) base: PathBuf,
+}
+
+impl Config {
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self> {
+        let place = file.map_or("the environment".into(), |file| file.display().to_string());
+        Self::read(file).with_context(|| format!("configuration in {place}"))
+    }
+
+    fn read(file: Option<&Path>) -> Result<Self> {
+        let mut layers = config::Config::builder();
+        let mut base = std::env::current_dir()?;
+        if let Some(file) = file {
+            let format = match file.extension().and_then(|extension| extension.to_str()) {
+                Some("toml") => FileFormat::Toml,
+                Some("yaml" | "yml") => FileFormat::Yaml,
+                _ => return Err(bad_input("the file's name must end in .toml, .yaml or .yml")),
+            };
+            let text = std::fs::read_to_string(file).map_err(bad_input)?;
+            layers = layers.add_source(File::from_str(text.trim_start_matches('\u{feff}'), format));
+            base.extend(file.parent());
+        }
+        let environment = Environment::with_prefix("STACKHAND").separator("__").ignore_empty(true);
+        let merged = layers.add_source(environment).build().map_err(|error| bad_input(describe(error)))?;
+        let mut config: Self = serde_path_to_error::deserialize(merged).map_err(|error| {
+            let key = error.path().to_string();
+            bad_input(format!("{key}: {}", describe(error.into_inner())))
+        })?;
+        config.anchor_paths(base);
+        bridge::apply(&mut config)?;
+        Ok(config)
+    }
+
+    fn anchor_paths(&mut self, base: PathBuf) {
+        let ca_file = self.amqp.as_mut().and_then(|amqp| amqp.ca_file.as_mut());
+        let paths = [ca_file, self.alibaba.oidc_token_file.as_mut(), self.worker.bridge_config.as_mut()];
+        for path in paths.into_iter().flatten() {
+            *path = base.join(&*path);
+        }
+        if let Some(store) = &mut self.store {
+            store.base.clone_from(&base);
+        }
+        self.base = base;
+    }
+
+    /// The store, for a command that cannot do without one.
+    pub(crate) fn store_or_default(&self) -> stackhand_store::Settings {
+        self.store.clone().unwrap_or_else(|| stackhand_store::Settings::sqlite_in(&self.base))
+    }
+
+    pub(crate) fn transports(&self, one_process: bool) -> Result<Transports> {
+        let Self { amqp, aws, alibaba, web, .. } = self.clone();
+        Transports::new(stackhand_transport::Settings { amqp, aws, alibaba, web, one_process })
+            .map_err(bad_input)
+    }
+
+    /// The routes of the `[[handler]]` blocks, after those that the program was built with.
+    pub(crate) fn routes(&self, mut routes: Vec<Route>) -> Result<Vec<Route>> {
+        for (index, handler) in self.handlers.iter().enumerate() {
+            let route = handlers::build(handler, &self.base, &self.limits);
+            routes.push(route.map_err(|why| bad_input(format!("handler[{index}]: {why}")))?);
+        }
+        Ok(routes)
+    }
+}
+
+/// The library's messages quote lines and values, which may be secrets.
+fn describe(error: ConfigError) -> String {
+    match error {
+        ConfigError::At { error, .. } => describe(*error),
+        ConfigError::Type { expected, .. } => format!("must be {expected}"),
+        ConfigError::FileParse { cause, .. } => {
+            let text = cause.to_string();
+            let is_excerpt = |line: &str| {
+                line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|')
+            };
+            text.lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": ")
+        }
+        other => match other.to_string().split_once(", expected ") {
+            Some((found, expected)) if found.starts_with("invalid type") => format!("must be {expected}"),
+            _ => redact::printable(&other.to_string()),
+        },
+    }
+}

@@ -1,0 +1,86 @@
+//! The `stackhand` program, with one more handler: it does whatever a request's properties say.
+//!
+//! | property | effect |
+//! |---|---|
+//! | `Journal` | a file that gets a line of JSON when a call starts, and another when it ends |
+//! | `SleepMs` | waits that long |
+//! | `Gate` | waits until that file exists |
+//! | `Abort` | kills the worker, in attempts up to this number |
+//! | `Panic` | panics with this text |
+//! | `Polls` | answers IN_PROGRESS this many times, with `Delay` seconds between |
+//! | `Results` | the result of each attempt, in its JSON form; the last stands for all later ones |
+//! | `A`, `B` | without `Results`, succeeds with their `Sum` and the `Pid` of the worker |
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use stackhand::{App, Call, Handler, HandlerLimits, HandlerResult, Outcome, async_trait};
+
+struct Puppet;
+
+#[async_trait]
+impl Handler for Puppet {
+    async fn handle(&self, call: &Call) -> HandlerResult {
+        let script = Value::from(call.properties().clone());
+        journal(call, &script, "start")?;
+        if let Some(millis) = script["SleepMs"].as_u64() {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+        while script["Gate"].as_str().is_some_and(|gate| !std::path::Path::new(gate).exists()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        if script["Abort"].as_u64().is_some_and(|last| u64::from(call.attempt()) <= last) {
+            std::process::abort();
+        }
+        if let Some(text) = script["Panic"].as_str() {
+            panic!("{text}");
+        }
+        journal(call, &script, "end")?;
+        Ok(Outcome::from_json(&result(call, &script))?)
+    }
+}
+
+fn result(call: &Call, script: &Value) -> Value {
+    let polled = call.callback_context().and_then(|context| context["Polled"].as_u64()).unwrap_or(0);
+    if polled < script["Polls"].as_u64().unwrap_or(0) {
+        let delay = script["Delay"].as_f64().unwrap_or(0.1);
+        return json!({"Status": "IN_PROGRESS", "CallbackContext": {"Polled": polled + 1}, "CallbackDelaySeconds": delay});
+    }
+    if let Some(results) = script["Results"].as_array() {
+        return results.get(call.attempt() as usize - 1).or(results.last()).cloned().unwrap_or_default();
+    }
+    let sum = script["A"].as_i64().unwrap_or(0) + script["B"].as_i64().unwrap_or(0);
+    json!({"Data": {"Sum": sum, "Polled": polled, "Pid": std::process::id()}})
+}
+
+fn journal(call: &Call, script: &Value, event: &str) -> std::io::Result<()> {
+    let Some(path) = script["Journal"].as_str() else { return Ok(()) };
+    let line = json!({
+        "Event": event,
+        "Micros": SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64,
+        "Pid": std::process::id(),
+        "RequestId": call.request_id(),
+        "RequestType": call.request_type(),
+        "Resource": format!("{}/{}", call.stack_id(), call.logical_id()),
+        "PhysicalResourceId": call.physical_id(),
+        "Attempt": call.attempt(),
+    });
+    // One write, so that the lines of several workers do not mix.
+    std::fs::OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(path)?
+        .write_all(format!("{line}\n").as_bytes())
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let one_at_a_time = HandlerLimits::default().concurrency(1);
+    App::new()
+        .handler("Test::Puppet", Puppet)
+        .limited_handler("Test::Narrow", Puppet, one_at_a_time)
+        .run()
+        .await
+}

@@ -1,0 +1,18 @@
+//! The program as its users run it. `make test` starts the servers that these tests need.
+
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod chaos;
+mod cli;
+mod clouds;
+mod console;
+mod faults;
+mod fleet;
+mod handlers;
+mod life_cycle;
+mod operator;
+mod replies;
+mod secrets;
+mod stacks;
+mod support;

@@ -1,0 +1,75 @@
+//! What the tests share: processes, servers, a stand-in for a stack engine, and patience.
+
+mod api;
+mod broker;
+mod engine;
+mod peers;
+mod process;
+mod sandbox;
+
+use std::net::TcpListener;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub(crate) use api::{Api, operation};
+pub(crate) use broker::Broker;
+pub(crate) use engine::{Engine, Posted, Respond};
+pub(crate) use peers::{Database, PrivateServer, amqp_url, new_database, peer_path, repository};
+pub(crate) use process::{Process, is_alive};
+pub(crate) use sandbox::{Output, Sandbox};
+
+/// Long enough for a loaded machine. No test passes or fails by being quick.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) const KEY: &str = "a key for tests, with no secret in it";
+
+/// Waits until `check` gives something.
+pub(crate) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check().await {
+            return found;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+pub(crate) async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    eventually(what, async || check().await.then_some(())).await;
+}
+
+pub(crate) fn unique(prefix: &str) -> String {
+    format!("{prefix}_{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
+}
+
+/// A port below those that the system hands out, so that it is still free when a server restarts.
+pub(crate) fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(12_000..30_000).into());
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+pub(crate) fn http() -> reqwest::Client {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        // Connections belong to a runtime, and each test has its own.
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PATIENCE * 2).build().unwrap()
+    });
+    CLIENT.clone()
+}
+
+/// `base` with the fields of `changes` put over it.
+pub(crate) fn merged(mut base: Value, changes: Value) -> Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in {text}");
+}
