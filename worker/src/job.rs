@@ -53,6 +53,7 @@ impl Job {
             max_attempts: context.settings.max_attempts as u32,
             room: if handler_call.is_some() { Room::Slot } else { Room::None },
             keeps_outputs: context.router.find(resource_type).is_some_and(|route| route.keeps_outputs),
+            output: None,
         };
         Self {
             context,

@@ -31,6 +31,8 @@ pub struct Entry {
     pub(super) context: Option<Object>,
     /// What the handler has said that it built, short of succeeding.
     pub(super) built: Option<String>,
+    /// The end of what the handler last printed, masked.
+    pub output: Option<String>,
     pub reply: Option<Reply>,
     pub recorded_at: Option<Timestamp>,
     /// Everywhere that the reply must go: each duplicate may bring a URL of its own.
@@ -140,6 +142,7 @@ impl Entry {
             polling: false,
             context: None,
             built: None,
+            output: None,
             reply: None,
             recorded_at: None,
             targets: Vec::new(),

@@ -21,6 +21,8 @@ pub struct Claim {
     pub max_attempts: u32,
     pub room: Room,
     pub keeps_outputs: bool,
+    /// The end of what the handler has printed: masked, and at most 4 KiB.
+    pub output: Option<String>,
 }
 
 /// What the worker can offer a request right now.

@@ -85,6 +85,15 @@ struct Machine<'a> {
 
 impl Machine<'_> {
     fn on(&mut self, event: &Event) -> Decision {
+        if let Event::Renew(claim)
+        | Event::Finish(claim, _)
+        | Event::RanOutOfTime(claim)
+        | Event::HandBack(claim, _) = event
+            && self.is_running(claim)
+            && claim.output.is_some()
+        {
+            self.entry.output.clone_from(&claim.output);
+        }
         match event {
             Event::Admit(claim, arrival) if self.admitted => self.admit(claim, arrival),
             Event::Admit(claim, arrival) => self.admit_duplicate(claim, arrival),
