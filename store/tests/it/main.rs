@@ -4,3 +4,4 @@
 
 mod insight;
 mod stacks;
+mod support;

@@ -1,0 +1,96 @@
+//! Fresh databases of each kind, and a macro that runs a test on all of them.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use stackhand_protocol::settings::Secret;
+use stackhand_protocol::{Dialect, RequestType, Subject};
+use stackhand_store::{Settings, Store};
+use tempfile::TempDir;
+
+pub(crate) const KEY: &str = "a key for tests, with no secret in it";
+
+/// Long enough for a loaded machine. No test passes or fails by being quick.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Turns each `async fn NAME(database: Database)` into the tests `sqlite::NAME` and `postgres::NAME`.
+macro_rules! on_each_database {
+    ($($test:ident),+ $(,)?) => {
+        $crate::support::on_each_database!(@ sqlite: $($test)+);
+        $crate::support::on_each_database!(@ postgres: $($test)+);
+    };
+    (@ $kind:ident: $($test:ident)+) => {
+        mod $kind {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test($crate::support::Database::$kind().await).await;
+            }
+        )+}
+    };
+}
+pub(crate) use on_each_database;
+
+/// An empty database. It must outlive the stores that are opened on it.
+pub(crate) struct Database {
+    pub(crate) settings: Settings,
+    _folder: Option<TempDir>,
+}
+
+impl Database {
+    pub(crate) async fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        let settings =
+            Settings { encryption_keys: vec![Secret::new(KEY)], ..Settings::sqlite_in(folder.path()) };
+        Self { settings, _folder: Some(folder) }
+    }
+
+    pub(crate) async fn postgres() -> Self {
+        let server = std::env::var("STACKHAND_TEST_POSTGRES_URL")
+            .expect("STACKHAND_TEST_POSTGRES_URL is not set; run `make test`");
+        let name = format!("store_{}", uuid::Uuid::new_v4().simple());
+        let mut connection = PgConnection::connect(&server).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")))
+            .execute(&mut connection)
+            .await
+            .unwrap();
+        let url = Secret::new(format!("{}/{name}", server.rsplit_once('/').unwrap().0));
+        let settings = Settings { url, encryption_keys: vec![Secret::new(KEY)], ..Settings::default() };
+        Self { settings, _folder: None }
+    }
+
+    /// A handle of its own, as another process would have.
+    pub(crate) fn open(&self) -> Store {
+        Store::open(&self.settings).unwrap()
+    }
+
+    pub(crate) fn open_with_keys(&self, keys: &[&str]) -> Store {
+        let encryption_keys = keys.iter().copied().map(Secret::new).collect();
+        Store::open(&Settings { encryption_keys, ..self.settings.clone() }).unwrap()
+    }
+}
+
+/// A Create of the resource `Thing` in the stack `stack-1`.
+pub(crate) fn subject(request_id: &str) -> Subject {
+    Subject {
+        dialect: Dialect::Ros,
+        request_type: RequestType::Create,
+        request_id: request_id.to_owned(),
+        stack_id: "stack-1".to_owned(),
+        logical_id: "Thing".to_owned(),
+        resource_type: "Custom::Thing".to_owned(),
+        physical_id: None,
+        stack_name: Some("shop".to_owned()),
+    }
+}
+
+/// Waits until `check` gives something.
+pub(crate) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check().await {
+            return found;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
