@@ -21,15 +21,15 @@ pub(super) struct Exec {
 #[async_trait]
 impl Handler for Exec {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        let mut transcript = Transcript::new();
+        let transcript = Transcript::new();
         let input = format!("{}\n", Value::Object(call.to_json()));
-        let exit = run(&self.program, input.as_bytes(), &self.limits, &mut transcript).await?;
+        let exit = run(&self.program, input.as_bytes(), &self.limits, &transcript).await?;
         let printed = result::parse(&exit.stdout, &self.limits);
-        let outcome = printed.and_then(|printed| result::outcome(&printed, &mut transcript));
+        let outcome = printed.and_then(|printed| result::outcome(&printed, &transcript));
         if exit.succeeded() {
             return Ok(outcome?);
         }
-        let reason = exit.explain(&mut transcript);
+        let reason = exit.explain(&transcript);
         // What it printed before it failed may name something that now needs deleting.
         Ok(match outcome {
             Ok(Outcome::Failed { reason: own, physical_id, retry }) => {
@@ -51,7 +51,7 @@ impl Exit {
         self.status.as_ref().is_ok_and(ExitStatus::success)
     }
 
-    pub(super) fn explain(self, stderr: &mut Transcript) -> String {
+    pub(super) fn explain(self, stderr: &Transcript) -> String {
         stderr.explain(&format!("The handler {}", process::describe(self.status)))
     }
 }
@@ -61,7 +61,7 @@ pub(super) async fn run(
     program: &Program,
     input: &[u8],
     limits: &Limits,
-    transcript: &mut Transcript,
+    transcript: &Transcript,
 ) -> Result<Exit, String> {
     let (mut child, group) = program.spawn(Stdio::piped(), Stdio::piped(), Stdio::piped())?;
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());

@@ -24,7 +24,8 @@ pub(super) struct Program {
     pub(super) dir: PathBuf,
     env: BTreeMap<OsString, OsString>,
     memory: Option<usize>,
-    stdin_as_channel: bool,
+    /// Whether what is given as stdin becomes descriptor 3, out of the way of stray reads.
+    pub(super) stdin_as_channel: bool,
 }
 
 impl Program {

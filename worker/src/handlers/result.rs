@@ -33,7 +33,7 @@ pub(super) fn without_bom(text: &[u8]) -> &[u8] {
 }
 
 /// Reads a result, and keeps its secrets out of the log even if it is a failure or invalid.
-pub(super) fn outcome(result: &Value, transcript: &mut Transcript) -> Result<Outcome, String> {
+pub(super) fn outcome(result: &Value, transcript: &Transcript) -> Result<Outcome, String> {
     hide_secrets(result, transcript);
     match Outcome::from_json(result).map_err(|error| error.to_string())? {
         Outcome::Failed { reason, physical_id, retry } => {
@@ -43,9 +43,19 @@ pub(super) fn outcome(result: &Value, transcript: &mut Transcript) -> Result<Out
     }
 }
 
-pub(super) fn hide_secrets(result: &Value, transcript: &mut Transcript) {
+pub(super) fn hide_secrets(result: &Value, transcript: &Transcript) {
     let no_echo = result.as_object().map(|result| stackhand_protocol::fields::flag(result, "NoEcho"));
     if no_echo.is_some_and(|flag| flag != Ok(false)) {
         transcript.hide(&result["Data"]);
     }
+}
+
+/// Reads what a handler posts to the worker.
+pub(super) async fn read_body(body: axum::body::Body, limits: &Limits) -> Result<bytes::Bytes, String> {
+    axum::body::to_bytes(body, limits.handler_output).await.map_err(|_| too_large(limits))
+}
+
+/// A string without its quotes, and anything else as JSON.
+pub(super) fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

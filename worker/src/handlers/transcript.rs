@@ -4,38 +4,114 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use stackhand_protocol::redact::{self, MASK};
+use tracing::Span;
+
+use super::lock;
 
 const KEPT_BYTES: usize = 64 << 10;
 const REASON_BYTES: usize = 1000;
 /// Each spelling costs a pass over the text. With more, nothing is shown.
 const MAX_SECRETS: usize = 1024;
 
-/// Keeps the end of the output, and logs it when dropped: also when the call is cut short.
-pub(super) struct Transcript {
-    kept: VecDeque<u8>,
-    skipped: usize,
-    secrets: Vec<String>,
-    span: tracing::Span,
-}
+/// A call's output, which is logged when this is dropped: also when the call is cut short.
+pub(super) struct Transcript(Sink);
 
 impl Transcript {
     /// Logs in the current span, which during a call carries the RequestId.
     pub(super) fn new() -> Self {
-        Self { kept: VecDeque::new(), skipped: 0, secrets: Vec::new(), span: tracing::Span::current() }
+        Self(Sink::new(Span::current()))
+    }
+}
+
+impl Deref for Transcript {
+    type Target = Sink;
+
+    fn deref(&self) -> &Sink {
+        &self.0
+    }
+}
+
+impl Drop for Transcript {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+/// Where output goes. It keeps only the end.
+#[derive(Clone)]
+pub(super) struct Sink(Arc<Mutex<Output>>);
+
+struct Output {
+    kept: VecDeque<u8>,
+    skipped: usize,
+    secrets: Vec<String>,
+    /// Output that is this call's or a neighbour's. It waits for the secrets of them all.
+    shared: Vec<Sink>,
+    has_ended: bool,
+    span: Span,
+}
+
+impl Sink {
+    pub(super) fn new(span: Span) -> Self {
+        let (kept, secrets, shared) = Default::default();
+        Self(Arc::new(Mutex::new(Output { kept, skipped: 0, secrets, shared, has_ended: false, span })))
     }
 
-    pub(super) fn push(&mut self, output: &[u8]) {
-        self.kept.extend(output);
-        let excess = self.kept.len().saturating_sub(KEPT_BYTES);
-        self.kept.drain(..excess);
-        self.skipped += excess;
+    /// For the output of a process whose open calls are `owners`.
+    pub(super) fn shared_by<'a>(owners: impl Iterator<Item = &'a Self>) -> Self {
+        let sink = Self::new(Span::none());
+        owners.for_each(|owner| lock(&owner.0).shared.push(sink.clone()));
+        sink
+    }
+
+    pub(super) fn push(&self, bytes: &[u8]) {
+        let mut output = lock(&self.0);
+        output.kept.extend(bytes);
+        let excess = output.kept.len().saturating_sub(KEPT_BYTES);
+        output.kept.drain(..excess);
+        output.skipped += excess;
+        if output.has_ended && bytes.ends_with(b"\n") {
+            output.log();
+        }
+    }
+
+    /// Logs what has come, and from now on each line as it comes.
+    pub(super) fn end(&self) {
+        let mut output = lock(&self.0);
+        output.has_ended = true;
+        output.log();
+        output.shared.clear();
     }
 
     /// Masks every string and number in `value`.
-    pub(super) fn hide(&mut self, value: &Value) {
+    pub(super) fn hide(&self, value: &Value) {
+        let mut output = lock(&self.0);
+        output.hide(value);
+        output.shared.iter().for_each(|shared| shared.hide(value));
+    }
+
+    pub(super) fn mask(&self, text: &str) -> String {
+        lock(&self.0).mask(text)
+    }
+
+    /// `what` happened, followed by the last words of the output, which usually say why.
+    pub(super) fn explain(&self, what: &str) -> String {
+        let text = lock(&self.0).text();
+        let start = text.ceil_char_boundary(text.len().saturating_sub(REASON_BYTES));
+        match text[start..].trim() {
+            "" => what.to_owned(),
+            end => format!("{what}: {}{end}", if start > 0 { "…" } else { "" }),
+        }
+    }
+}
+
+impl Output {
+    fn hide(&mut self, value: &Value) {
         match value {
             _ if self.secrets.len() > MAX_SECRETS => {}
             Value::String(text) if !text.trim().is_empty() => self.secrets.extend(spellings(text)),
@@ -46,7 +122,7 @@ impl Transcript {
         }
     }
 
-    pub(super) fn mask(&self, text: &str) -> String {
+    fn mask(&self, text: &str) -> String {
         if self.secrets.len() > MAX_SECRETS {
             return MASK.to_owned();
         }
@@ -57,16 +133,6 @@ impl Transcript {
         marked.replace('\0', MASK)
     }
 
-    /// `what` happened, followed by the last words of the output, which usually say why.
-    pub(super) fn explain(&mut self, what: &str) -> String {
-        let text = self.text();
-        let start = text.ceil_char_boundary(text.len().saturating_sub(REASON_BYTES));
-        match text[start..].trim() {
-            "" => what.to_owned(),
-            end => format!("{what}: {}{end}", if start > 0 { "…" } else { "" }),
-        }
-    }
-
     fn text(&mut self) -> String {
         let text = String::from_utf8_lossy(self.kept.make_contiguous()).into_owned();
         let text = self.mask(&text);
@@ -74,21 +140,26 @@ impl Transcript {
         let unsure = self.secrets.iter().map(String::len).max().filter(|_| self.skipped > 0).unwrap_or(0);
         text[text.ceil_char_boundary(unsure)..].to_owned()
     }
-}
 
-impl Drop for Transcript {
-    fn drop(&mut self) {
+    fn log(&mut self) {
         if self.kept.is_empty() {
             return;
         }
         let text = self.text();
-        let _in_call = self.span.enter();
-        if self.skipped > 0 {
-            tracing::info!(target: "handler", "({} bytes of earlier output are left out)", self.skipped);
+        self.kept.clear();
+        let skipped = std::mem::take(&mut self.skipped);
+        if skipped > 0 {
+            tracing::info!(parent: &self.span, "({skipped} bytes of earlier output are left out)");
         }
         for line in text.lines().map(redact::printable).filter(|line| !line.is_empty()) {
-            tracing::info!(target: "handler", "{line}");
+            tracing::info!(parent: &self.span, "{line}");
         }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.log();
     }
 }
 

@@ -1,0 +1,32 @@
+"""The `cfnresponse` module that inline Lambda code expects to find."""
+
+from __future__ import annotations
+
+import json
+import urllib.request
+from typing import Any
+
+SUCCESS = "SUCCESS"
+FAILED = "FAILED"
+
+
+def send(
+    event: dict[str, Any],
+    context: Any,
+    responseStatus: str,
+    responseData: Any,
+    physicalResourceId: str | None = None,
+    noEcho: bool = False,
+    reason: str | None = None,
+) -> None:
+    reply = {name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")}
+    reply.update(
+        Status=responseStatus,
+        Reason=reason,
+        PhysicalResourceId=physicalResourceId or context.log_stream_name,
+        NoEcho=noEcho,
+        Data=responseData,
+    )
+    request = urllib.request.Request(event["ResponseURL"], json.dumps(reply).encode(), method="PUT")
+    # The URL is on loopback, where no proxy can reach it.
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
