@@ -39,9 +39,7 @@ need_debian() {
   for pair in "$@"; do
     have "${pair%=*}" || missing+=("${pair#*=}")
   done
-  ((${#missing[@]})) || return 0
-  have apt-get || die "these are needed: ${missing[*]}"
-  apt_install "${missing[@]}"
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 }
 
 need_cluster() {

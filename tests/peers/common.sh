@@ -69,7 +69,11 @@ fill_venv() {
 apt_install() {
   local sudo=()
   ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" "$here/apt-install" "$@"
+  if ! have apt-get || ! have "${sudo[0]:-apt-get}"; then
+    die "please install these Debian packages, or their equivalents: $*"
+  fi
+  mkdir -p "$peers"
+  flock "$peers/debian.lock" "${sudo[@]}" "$here/apt-install" "$@"
 }
 
 # conda_tool PROGRAM PACKAGE...: puts PROGRAM on PATH. Without micromamba, the user's own copy serves.
