@@ -288,7 +288,7 @@ function receive(/** @type {string} */ line) {
     questions.get(message.question)?.(message);
     questions.delete(message.question);
   } else {
-    started.then((ok) => ok && currentCall.run({ id: message.id, replies: [] }, answer, message));
+    started.then((ok) => (ok ? currentCall.run({ id: message.id, replies: [] }, answer, message) : undefined));
   }
 }
 

@@ -129,7 +129,7 @@ def skip_tls_to(reply_address: str) -> None:
         is_worker = f"{self.host}:{self.port}" == reply_address
         (http.client.HTTPConnection.connect if is_worker else connect)(self)
 
-    http.client.HTTPSConnection.connect = connect_maybe_plain  # type: ignore[method-assign]
+    http.client.HTTPSConnection.connect = connect_maybe_plain  # type: ignore[method-assign,assignment]
 
 
 def load(entry: str) -> Callable[..., Any]:

@@ -3,11 +3,15 @@
 //! A block's kind picks a `runtime`, which runs a function in another process. Its `style` turns a call
 //! into that function's event, and what comes back into an outcome.
 
+mod bridge;
 mod exec;
+mod invoke_endpoint;
 mod loopback;
 mod process;
+mod rehearsal;
 mod result;
 mod runtime;
+mod scaffold;
 mod schema;
 mod settings;
 mod stand_in;
@@ -20,6 +24,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use stackhand_protocol::{Limits, Outcome};
 
+pub use self::bridge::{Bridge, Scripts};
+pub use self::invoke_endpoint::serve_invoke;
+pub use self::rehearsal::{Scenario, Step, rehearse};
+pub use self::scaffold::scaffold;
 pub use self::settings::{Kind, Settings, Style};
 pub use self::style::{Page, Provider};
 use crate::{Call, Handler, HandlerResult, Route};
@@ -28,6 +36,9 @@ use crate::{Call, Handler, HandlerResult, Route};
 ///
 /// Nothing is started here, so a program or module that is missing fails its requests, not the worker.
 pub fn build(settings: &Settings, base: &Path, limits: &Limits) -> Result<Route, String> {
+    if let (Some(scripts), Some(dir)) = (&settings.bridge, &settings.code) {
+        return Ok(Route::new(&settings.resource_type, scripts.handler(base.join(dir), *limits)));
+    }
     settings.check()?;
     let base = &absolute(base)?;
     let mut handler = match settings.kind {

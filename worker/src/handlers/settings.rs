@@ -87,6 +87,9 @@ pub struct Settings {
     pub query_interval: Option<Duration>,
     pub clients: Option<String>,
     pub type_configuration: Option<PathBuf>,
+    /// Set only in the blocks that [`Bridge`](super::Bridge) makes.
+    #[serde(skip)]
+    pub bridge: Option<super::Scripts>,
 }
 
 fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
