@@ -15,6 +15,20 @@ pub struct Problem {
     pub field: Option<String>,
 }
 
+/// An error, as RFC 9457 has it.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[schema(as = Problem)]
+pub(crate) struct ProblemBody {
+    title: &'static str,
+    status: u16,
+    /// Stable, so a program may depend on it.
+    code: &'static str,
+    detail: String,
+    /// The field or parameter at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<String>,
+}
+
 /// A kind of problem. Its name is promised for good.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Code {
@@ -26,6 +40,7 @@ impl Code {
     pub const INVALID_REQUEST: Self = Self::new("invalid_request", StatusCode::BAD_REQUEST);
     pub const UNAUTHORIZED: Self = Self::new("unauthorized", StatusCode::UNAUTHORIZED);
     pub const FORBIDDEN: Self = Self::new("forbidden", StatusCode::FORBIDDEN);
+    pub const READ_ONLY: Self = Self::new("read_only", StatusCode::FORBIDDEN);
     pub const NOT_FOUND: Self = Self::new("not_found", StatusCode::NOT_FOUND);
     pub const METHOD_NOT_ALLOWED: Self = Self::new("method_not_allowed", StatusCode::METHOD_NOT_ALLOWED);
     pub const REQUEST_ID_REUSED: Self = Self::new("request_id_reused", StatusCode::CONFLICT);
@@ -80,15 +95,13 @@ impl From<stackhand_store::Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.code.status;
-        let mut body = serde_json::json!({
-            "title": status.canonical_reason(),
-            "status": status.as_u16(),
-            "code": self.code.name,
-            "detail": self.detail,
+        let body = serde_json::json!(ProblemBody {
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            code: self.code.name,
+            detail: self.detail,
+            field: self.field,
         });
-        if let Some(field) = self.field {
-            body["field"] = field.into();
-        }
         let mut response =
             (status, [(CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
         let advice = match status {

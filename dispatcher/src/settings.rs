@@ -16,6 +16,9 @@ pub struct Settings {
     pub signing_keys: Vec<Secret>,
     #[serde(deserialize_with = "settings::list")]
     pub api_tokens: Vec<Secret>,
+    /// Tokens that may look, but neither act nor reveal secrets.
+    #[serde(deserialize_with = "settings::list")]
+    pub read_only_tokens: Vec<Secret>,
 }
 
 impl Default for Settings {
@@ -26,6 +29,7 @@ impl Default for Settings {
             inner_url: None,
             signing_keys: Vec::new(),
             api_tokens: Vec::new(),
+            read_only_tokens: Vec::new(),
         }
     }
 }
@@ -46,10 +50,7 @@ impl Settings {
                     .into(),
             );
         }
-        let fits_a_header = |token: &str| !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic());
-        if let Some(index) = self.api_tokens.iter().position(|token| !fits_a_header(token.expose())) {
-            return Err(format!("dispatcher.api_tokens[{index}] must be printable ASCII, without spaces"));
-        }
+        self.check_tokens()?;
         if self.api_tokens.is_empty() && !self.listen.ip().is_loopback() {
             return Err(format!(
                 "dispatcher.api_tokens is required to listen on {}, which is not loopback",
@@ -57,6 +58,29 @@ impl Settings {
             ));
         }
         self.public_base().map(drop)
+    }
+
+    fn check_tokens(&self) -> Result<(), String> {
+        let fits_a_header = |token: &str| !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic());
+        for (key, tokens) in [("api_tokens", &self.api_tokens), ("read_only_tokens", &self.read_only_tokens)]
+        {
+            if let Some(index) = tokens.iter().position(|token| !fits_a_header(token.expose())) {
+                return Err(format!("dispatcher.{key}[{index}] must be printable ASCII, without spaces"));
+            }
+        }
+        if self.api_tokens.is_empty() && !self.read_only_tokens.is_empty() {
+            return Err(
+                "dispatcher.read_only_tokens needs dispatcher.api_tokens: without those, anyone may act"
+                    .into(),
+            );
+        }
+        let may_act = |token: &Secret| self.api_tokens.iter().any(|full| full.expose() == token.expose());
+        match self.read_only_tokens.iter().position(may_act) {
+            Some(index) => {
+                Err(format!("dispatcher.read_only_tokens[{index}] is among dispatcher.api_tokens too"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The base of `ResponseURL`.

@@ -28,6 +28,15 @@ pub struct Filter {
     pub stack_id: Option<String>,
     pub stack_name: Option<String>,
     pub resource_type: Option<String>,
+    pub request_id: Option<String>,
+}
+
+/// Where requests are kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Operations,
+    /// The ledger's requests that no operation stands for.
+    Direct,
 }
 
 /// Where a list goes on. Lists run from the newest to the oldest.
@@ -45,6 +54,24 @@ pub struct Page<T> {
 /// The status as the API spells it.
 pub fn status_text(reply: Option<&Reply>) -> &'static str {
     reply.map_or("PENDING", |reply| reply.status().as_str())
+}
+
+impl Source {
+    pub(crate) const BOTH: [Self; 2] = [Self::Operations, Self::Direct];
+
+    pub(crate) fn table(self) -> &'static str {
+        match self {
+            Self::Operations => "operations",
+            Self::Direct => "ledger_requests",
+        }
+    }
+
+    pub(crate) fn condition(self) -> &'static str {
+        match self {
+            Self::Operations => "TRUE",
+            Self::Direct => "direct = 1",
+        }
+    }
 }
 
 impl Record {
@@ -86,11 +113,10 @@ impl Store {
         {
             return Ok(vec![self.with_entry(operation).await?]);
         }
-        let mut query = Select::new("ledger_requests", "direct = 1");
-        query.require("request_id", Some(request_id));
-        query.require("stack_id", stack_id);
+        let (request_id, stack_id) = (Some(request_id.to_owned()), stack_id.map(str::to_owned));
+        let query = Select::matching(Source::Direct, &Filter { request_id, stack_id, ..Filter::default() });
         let rows = query.page(&self.core.db, None, 10).await?;
-        rows.iter().map(|(cursor, row)| self.open_direct(cursor, row)).collect()
+        rows.iter().map(|(_, row)| self.open_record(Source::Direct, row)).collect()
     }
 
     pub async fn with_entry(&self, operation: Operation) -> Result<Record> {
@@ -101,29 +127,22 @@ impl Store {
     /// Operations come without their ledger entries. A record that cannot be decrypted is left out.
     pub async fn list(&self, filter: &Filter, after: Option<&Cursor>, limit: usize) -> Result<Page<Record>> {
         let mut found = Vec::new();
-        for (table, condition) in [("operations", "TRUE"), ("ledger_requests", "direct = 1")] {
-            let mut query = Select::new(table, condition);
-            query.require("status", filter.status.as_deref());
-            query.require("stack_id", filter.stack_id.as_deref());
-            query.require("stack_name", filter.stack_name.as_deref());
-            query.require("resource_type", filter.resource_type.as_deref());
-            for (cursor, row) in query.page(&self.core.db, after, limit).await? {
-                let record = match table {
-                    "operations" => {
-                        operations::open_operation(self.keyring(), &cursor.id, &row.get::<Vec<u8>>(2)?)
-                            .map(|operation| Record::Dispatched(Box::new(operation), None))
-                    }
-                    _ => self.open_direct(&cursor, &row),
-                };
-                found.push((cursor, record));
-            }
+        for source in Source::BOTH {
+            let rows = Select::matching(source, filter).page(&self.core.db, after, limit).await?;
+            found.extend(rows.into_iter().map(|(cursor, row)| (cursor, self.open_record(source, &row))));
         }
         Ok(Page::of(found, limit))
     }
 
-    fn open_direct(&self, cursor: &Cursor, row: &Row) -> Result<Record> {
-        let entry = ledger::open_entry(self.keyring(), &cursor.id, &row.get::<Vec<u8>>(2)?)?;
-        Ok(Record::Direct(Box::new(entry)))
+    /// `row` is `created_at`, `id` and `state`.
+    pub(crate) fn open_record(&self, source: Source, row: &Row) -> Result<Record> {
+        let (keyring, id, state) = (self.keyring(), row.get::<String>(1)?, row.get::<Vec<u8>>(2)?);
+        Ok(match source {
+            Source::Operations => {
+                Record::Dispatched(Box::new(operations::open_operation(keyring, &id, &state)?), None)
+            }
+            Source::Direct => Record::Direct(Box::new(ledger::open_entry(keyring, &id, &state)?)),
+        })
     }
 }
 
@@ -155,11 +174,29 @@ impl Select {
         }
     }
 
-    fn require(&mut self, column: &str, value: Option<&str>) {
-        if let Some(value) = value {
-            let value = self.bind(value.into());
-            self.sql += &format!(" AND {column} = {value}");
+    /// Only the filter that is likely to match the fewest rows may use its index. SQLite has no
+    /// statistics, and would as soon walk every SUCCESS to find one stack.
+    pub(crate) fn matching(source: Source, filter: &Filter) -> Self {
+        let (common_status, rare_status) = match filter.status.as_deref() {
+            common @ Some("SUCCESS") => (common, None),
+            rare => (None, rare),
+        };
+        let rarest_first = [
+            (if source == Source::Operations { "id" } else { "request_id" }, filter.request_id.as_deref()),
+            ("stack_id", filter.stack_id.as_deref()),
+            ("stack_name", filter.stack_name.as_deref()),
+            ("status", rare_status),
+            ("resource_type", filter.resource_type.as_deref()),
+            ("status", common_status),
+        ];
+        let mut query = Self::new(source.table(), source.condition());
+        for (column, value) in rarest_first {
+            let Some(value) = value else { continue };
+            let off_index = if query.params.is_empty() { "" } else { " || ''" };
+            let value = query.bind(value.into());
+            query.sql += &format!(" AND {column}{off_index} = {value}");
         }
+        query
     }
 
     fn bind(&mut self, param: Param) -> String {
@@ -167,20 +204,24 @@ impl Select {
         format!("${}", self.params.len())
     }
 
-    /// Fetches one row more than `limit`, which tells whether there is a next page.
-    pub(crate) async fn page(
-        mut self,
-        db: &Db,
-        after: Option<&Cursor>,
-        limit: usize,
-    ) -> Result<Vec<(Cursor, Row)>> {
+    /// Asks for one row more than `limit`, which tells whether there is a next page.
+    pub(crate) fn statement(mut self, after: Option<&Cursor>, limit: usize) -> (String, Vec<Param>) {
         if let Some(after) = after {
             let (time, id) = (self.bind(after.created_at.into()), self.bind(after.id.as_str().into()));
             self.sql += &format!(" AND created_at <= {time} AND (created_at < {time} OR id < {id})");
         }
         let limit = self.bind((limit + 1).into());
-        let sql = format!("{} ORDER BY created_at DESC, id DESC LIMIT {limit}", self.sql);
-        let rows = db.fetch(&sql, self.params).await?;
+        (format!("{} ORDER BY created_at DESC, id DESC LIMIT {limit}", self.sql), self.params)
+    }
+
+    pub(crate) async fn page(
+        self,
+        db: &Db,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<Vec<(Cursor, Row)>> {
+        let (sql, params) = self.statement(after, limit);
+        let rows = db.fetch(&sql, params).await?;
         rows.into_iter().map(|row| Ok((Cursor { created_at: row.get(0)?, id: row.get(1)? }, row))).collect()
     }
 }

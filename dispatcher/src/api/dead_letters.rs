@@ -1,18 +1,23 @@
 //! `/v1/dead-letters`
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use serde::Deserialize;
+use stackhand_store::insight::Action;
+use utoipa::IntoParams;
 
 use super::views::{DeadLetterList, DeadLetterView, Purged};
-use super::{Id, Params, extract};
+use super::{Caller, Id, Params, extract};
 use crate::dead_letters::no_such_dead_letter;
 use crate::{Dispatcher, Problem};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListParams {
+    /// The `NextCursor` of the page before.
     cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 50)]
     limit: Option<usize>,
 }
 
@@ -21,6 +26,9 @@ pub(super) struct ListParams {
 #[serde(deny_unknown_fields)]
 pub(super) struct NoParams {}
 
+/// List dead letters, newest first
+#[utoipa::path(get, path = "/v1/dead-letters", tag = "dead letters", operation_id = "listDeadLetters",
+    params(ListParams), responses((status = OK, description = "One page", body = DeadLetterList)))]
 pub(super) async fn list(
     State(dispatcher): State<Dispatcher>,
     Params(params): Params<ListParams>,
@@ -33,21 +41,48 @@ pub(super) async fn list(
     }))
 }
 
+/// Show a dead letter
+///
+/// Its message counts as a reveal: the request's timeline records it, and a read-only token gets none.
+#[utoipa::path(get, path = "/v1/dead-letters/{id}", tag = "dead letters", operation_id = "getDeadLetter",
+    params(("id" = String, Path)), responses((status = OK, description = "The dead letter", body = DeadLetterView)))]
 pub(super) async fn show(
     State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
     Id(id): Id,
 ) -> Result<Json<DeadLetterView>, Problem> {
     let (filed, body) = dispatcher.dead_letter(&id).await?;
+    if caller.read_only {
+        return Ok(Json(DeadLetterView::brief(filed)));
+    }
+    if let Some(subject) = &filed.letter.subject {
+        dispatcher.store().note(subject, Action::Reveal, &caller.name).await?;
+    }
     Ok(Json(DeadLetterView::detailed(filed, &body)))
 }
 
+/// Put a dead letter back on its queue
+#[utoipa::path(post, path = "/v1/dead-letters/{id}/redrive", tag = "dead letters", operation_id = "redriveDeadLetter",
+    params(("id" = String, Path)), responses((status = OK, description = "It is on its queue", body = DeadLetterView)))]
 pub(super) async fn redrive(
     State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
     Id(id): Id,
 ) -> Result<Json<DeadLetterView>, Problem> {
-    Ok(Json(DeadLetterView::brief(dispatcher.redrive(&id).await?)))
+    let filed = dispatcher.redrive(&id).await?;
+    tracing::info!(caller = caller.name, id, "redrove a dead letter");
+    // The message is on its way, so an error here would only invite a second redrive.
+    if let Some(subject) = &filed.letter.subject
+        && let Err(error) = dispatcher.store().note(subject, Action::Redrive, &caller.name).await
+    {
+        tracing::warn!(id, %error, "cannot record the redrive in the request's timeline");
+    }
+    Ok(Json(DeadLetterView::brief(filed)))
 }
 
+/// Delete a dead letter
+#[utoipa::path(delete, path = "/v1/dead-letters/{id}", tag = "dead letters", operation_id = "purgeDeadLetter",
+    params(("id" = String, Path)), responses((status = OK, description = "It is deleted", body = Purged)))]
 pub(super) async fn purge(State(dispatcher): State<Dispatcher>, Id(id): Id) -> Result<Json<Purged>, Problem> {
     match dispatcher.store().purge_dead_letters(Some(&id)).await? {
         0 => Err(no_such_dead_letter()),
@@ -55,6 +90,9 @@ pub(super) async fn purge(State(dispatcher): State<Dispatcher>, Id(id): Id) -> R
     }
 }
 
+/// Delete every dead letter
+#[utoipa::path(delete, path = "/v1/dead-letters", tag = "dead letters", operation_id = "purgeDeadLetters",
+    responses((status = OK, description = "They are deleted", body = Purged)))]
 pub(super) async fn purge_all(
     State(dispatcher): State<Dispatcher>,
     _: Params<NoParams>,

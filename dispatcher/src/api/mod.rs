@@ -1,9 +1,12 @@
 //! The routes.
 
 mod auth;
+mod bodies;
 mod dead_letters;
 mod extract;
+mod openapi;
 mod operations;
+mod overview;
 mod responses;
 pub mod views;
 
@@ -12,10 +15,11 @@ use axum::{Router, middleware};
 
 pub use auth::Caller;
 pub use extract::{Id, Params, read_body};
+pub use openapi::description;
 
 use crate::{Code, Dispatcher};
 
-/// The whole API. `more` is put behind the same bearer tokens.
+/// The whole API, and the console. `more` is put behind the same bearer tokens.
 pub fn router(dispatcher: &Dispatcher, more: Router) -> Router {
     let guarded = Router::new()
         .route("/v1/operations", post(operations::submit).get(operations::list))
@@ -25,6 +29,8 @@ pub fn router(dispatcher: &Dispatcher, more: Router) -> Router {
         .route("/v1/dead-letters", get(dead_letters::list).delete(dead_letters::purge_all))
         .route("/v1/dead-letters/{id}", get(dead_letters::show).delete(dead_letters::purge))
         .route("/v1/dead-letters/{id}/redrive", post(dead_letters::redrive))
+        .route("/v1/overview", get(overview::show))
+        .route("/v1/caller", get(auth::whoami))
         .with_state(dispatcher.clone())
         .merge(more)
         .route_layer(middleware::from_fn_with_state(dispatcher.clone(), auth::guard));

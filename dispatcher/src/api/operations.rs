@@ -7,57 +7,82 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use stackhand_protocol::fields::{self, FieldError};
 use stackhand_protocol::{InvalidRequest, MAX_REPLY_BYTES, Object, Request, ResponseUrls, envelope};
+use stackhand_store::insight::Action;
 use stackhand_store::ledger::Key;
 use stackhand_store::listing::{Filter, Record};
 use stackhand_transport::Attributes;
 use tracing::Instrument;
+use utoipa::IntoParams;
 
 use super::views::{OperationList, OperationView};
-use super::{Caller, Id, Params, extract, read_body};
+use super::{Caller, Id, Params, bodies, extract, read_body};
 use crate::dispatcher::request_span;
 use crate::{Dispatcher, Problem, Submission};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SubmitParams {
+    /// How long to wait for the outcome, such as `30s`.
     wait: Option<String>,
+    /// Show secrets. The timeline records it.
     #[serde(default)]
     reveal: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ShowParams {
+    /// Needed only where several stacks have used the RequestId.
     #[serde(rename = "StackId")]
     stack_id: Option<String>,
+    /// How long to wait for the outcome, such as `30s`.
     wait: Option<String>,
+    /// Show secrets. The timeline records it.
     #[serde(default)]
     reveal: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ActionParams {
+    /// Needed only where several stacks have used the RequestId.
     #[serde(rename = "StackId")]
     stack_id: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
 pub(super) struct ListParams {
+    /// `PENDING`, `SUCCESS` or `FAILED`.
     #[serde(alias = "status")]
     status: Option<String>,
     stack_id: Option<String>,
     stack_name: Option<String>,
     resource_type: Option<String>,
+    request_id: Option<String>,
+    /// The `NextCursor` of the page before.
     #[serde(rename = "cursor")]
     cursor: Option<String>,
     #[serde(rename = "limit")]
+    #[param(minimum = 1, maximum = 1000, default = 50)]
     limit: Option<usize>,
 }
 
+/// Send a request
+///
+/// The same RequestId again returns the same operation, or 409 if the body differs.
+#[utoipa::path(post, path = "/v1/operations", tag = "operations", operation_id = "submitOperation",
+    params(SubmitParams), request_body = bodies::Submission,
+    responses(
+        (status = OK, description = "It has its outcome", body = OperationView),
+        (status = ACCEPTED, description = "It is committed, and pending", body = OperationView)))]
 pub(super) async fn submit(
     State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
     Params(params): Params<SubmitParams>,
     headers: HeaderMap,
     body: Body,
@@ -82,21 +107,35 @@ pub(super) async fn submit(
         record = later;
     }
     let status = if record.reply().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok((status, Json(OperationView::detailed(&record, params.reveal))))
+    // A reveal that cannot be recorded does not happen.
+    let reveals = params.reveal
+        && record.reply().is_some_and(|reply| reply.no_echo())
+        && dispatcher.store().note(record.subject(), Action::Reveal, &caller.name).await.is_ok();
+    Ok((status, Json(OperationView::detailed(&record, &[], reveals))))
 }
 
+/// Show a request, or wait for its outcome
+#[utoipa::path(get, path = "/v1/operations/{id}", tag = "operations", operation_id = "getOperation",
+    params(("id" = String, Path, description = "The RequestId"), ShowParams),
+    responses((status = OK, description = "The operation as it stands", body = OperationView)))]
 pub(super) async fn show(
     State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
     Id(request_id): Id,
     Params(params): Params<ShowParams>,
 ) -> Result<Json<OperationView>, Problem> {
     let patience = extract::patience(params.wait.as_deref())?;
     let record = dispatcher.wait(&request_id, params.stack_id.as_deref(), patience).await?;
-    let mut view = OperationView::detailed(&record, params.reveal);
     if params.reveal {
-        view.request = request_of(&dispatcher, &record).await?;
+        dispatcher.store().note(record.subject(), Action::Reveal, &caller.name).await?;
     }
-    Ok(Json(view))
+    Ok(Json(view(&dispatcher, &record, params.reveal).await?))
+}
+
+async fn view(dispatcher: &Dispatcher, record: &Record, reveal: bool) -> Result<OperationView, Problem> {
+    let notes = dispatcher.store().notes(record.subject()).await?;
+    let request = if reveal { request_of(dispatcher, record).await? } else { None };
+    Ok(OperationView { request, ..OperationView::detailed(record, &notes, reveal) })
 }
 
 /// The request as its handler got it.
@@ -116,6 +155,9 @@ async fn request_of(dispatcher: &Dispatcher, record: &Record) -> Result<Option<O
     Ok(request)
 }
 
+/// List requests, newest first
+#[utoipa::path(get, path = "/v1/operations", tag = "operations", operation_id = "listOperations",
+    params(ListParams), responses((status = OK, description = "One page", body = OperationList)))]
 pub(super) async fn list(
     State(dispatcher): State<Dispatcher>,
     Params(params): Params<ListParams>,
@@ -125,8 +167,8 @@ pub(super) async fn list(
     if status.as_deref().is_some_and(|status| !["PENDING", "SUCCESS", "FAILED"].contains(&status)) {
         return Err(FieldError::new("Status", "must be PENDING, SUCCESS or FAILED").into());
     }
-    let ListParams { stack_id, stack_name, resource_type, .. } = params;
-    let filter = Filter { status, stack_id, stack_name, resource_type };
+    let ListParams { stack_id, stack_name, resource_type, request_id, .. } = params;
+    let filter = Filter { status, stack_id, stack_name, resource_type, request_id };
     let page = dispatcher.store().list(&filter, cursor.as_ref(), limit).await?;
     Ok(Json(OperationList {
         operations: page.items.iter().map(OperationView::brief).collect(),
@@ -134,6 +176,10 @@ pub(super) async fn list(
     }))
 }
 
+/// Fail a pending request now
+#[utoipa::path(post, path = "/v1/operations/{id}/fail", tag = "operations", operation_id = "failOperation",
+    params(("id" = String, Path, description = "The RequestId"), ActionParams), request_body(content = Option<bodies::Failure>),
+    responses((status = OK, description = "It has failed", body = OperationView)))]
 pub(super) async fn fail(
     State(dispatcher): State<Dispatcher>,
     Extension(caller): Extension<Caller>,
@@ -152,9 +198,14 @@ pub(super) async fn fail(
     let reason = reason.unwrap_or("Failed by an operator").to_owned();
     let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
     dispatcher.fail(&record, reason, &caller.name).instrument(request_span(&request_id)).await?;
-    Ok(Json(OperationView::detailed(&dispatcher.find(&request_id, stack_id.as_deref()).await?, false)))
+    let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
+    Ok(Json(view(&dispatcher, &record, false).await?))
 }
 
+/// Have the recorded reply sent again
+#[utoipa::path(post, path = "/v1/operations/{id}/resend", tag = "operations", operation_id = "resendReply",
+    params(("id" = String, Path, description = "The RequestId"), ActionParams),
+    responses((status = ACCEPTED, description = "A worker will send it", body = OperationView)))]
 pub(super) async fn resend(
     State(dispatcher): State<Dispatcher>,
     Extension(caller): Extension<Caller>,
@@ -163,5 +214,5 @@ pub(super) async fn resend(
 ) -> Result<(StatusCode, Json<OperationView>), Problem> {
     dispatcher.resend(&dispatcher.find(&request_id, stack_id.as_deref()).await?, &caller.name).await?;
     let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
-    Ok((StatusCode::ACCEPTED, Json(OperationView::detailed(&record, false))))
+    Ok((StatusCode::ACCEPTED, Json(view(&dispatcher, &record, false).await?)))
 }

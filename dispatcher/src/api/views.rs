@@ -3,12 +3,17 @@
 use serde::{Deserialize, Serialize};
 use stackhand_protocol::{Dialect, Object, RequestType, envelope, redact};
 use stackhand_store::dead_letters::Filed;
+use stackhand_store::insight::Note;
 use stackhand_store::ledger::{Entry, Phase, Wait};
 use stackhand_store::listing::{Record, status_text};
 use stackhand_store::{Step, StepKind};
+use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+use super::bodies;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = Operation)]
 pub struct OperationView {
     pub request_id: String,
     /// `PENDING`, `SUCCESS` or `FAILED`.
@@ -19,8 +24,10 @@ pub struct OperationView {
     pub physical_resource_id: Option<String>,
     /// Not in lists. Under `NoEcho`, each value is masked unless it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
     pub data: Option<Object>,
     pub no_echo: bool,
+    #[schema(value_type = bodies::RequestType)]
     pub request_type: RequestType,
     pub resource_type: String,
     pub logical_resource_id: String,
@@ -29,6 +36,7 @@ pub struct OperationView {
     pub stack_name: Option<String>,
     /// For a request straight from a cloud, the queue that it came by.
     pub service_token: String,
+    #[schema(value_type = bodies::Dialect)]
     pub dialect: Dialect,
     /// `dispatcher` or `cloud`.
     pub source: String,
@@ -47,16 +55,22 @@ pub struct OperationView {
     pub waiting_for: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Vec<StepView>>,
+    /// The end of what the handler last printed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
     /// The request without its URLs. Only on request, since properties may hold credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
     pub request: Option<Object>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = Step)]
 pub struct StepView {
     pub time: String,
-    pub event: StepKind,
+    /// Such as `started` or `revealed`. Later versions may add more.
+    pub event: String,
     /// The worker or the operator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
@@ -64,7 +78,7 @@ pub struct StepView {
     pub detail: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct OperationList {
     pub operations: Vec<OperationView>,
@@ -103,25 +117,31 @@ impl OperationView {
             attempts: None,
             waiting_for: None,
             timeline: None,
+            output: None,
             request: None,
         }
     }
 
-    pub fn detailed(record: &Record, reveal: bool) -> Self {
+    pub(super) fn awaited(record: &Record) -> Self {
+        Self { waiting_for: waiting_for(record), ..Self::brief(record) }
+    }
+
+    /// `notes` join the timeline.
+    pub(super) fn detailed(record: &Record, notes: &[Note], reveal: bool) -> Self {
         let data =
             record.reply().map(|reply| if reveal { reply.data().clone() } else { reply.masked_data() });
         Self {
             data: Some(data.unwrap_or_default()),
             attempts: record.entry().map(|entry| entry.attempt),
-            waiting_for: waiting_for(record),
-            timeline: Some(timeline(record)),
-            ..Self::brief(record)
+            timeline: Some(timeline(record, notes)),
+            output: record.entry().and_then(|entry| entry.output.clone()),
+            ..Self::awaited(record)
         }
     }
 }
 
-/// The dispatcher's steps and the workers' as one story.
-fn timeline(record: &Record) -> Vec<StepView> {
+/// The dispatcher's steps, the workers' and the operators' as one story.
+fn timeline(record: &Record, notes: &[Note]) -> Vec<StepView> {
     let own = match record {
         Record::Dispatched(operation, _) => operation.timeline.steps(),
         Record::Direct(_) => &[],
@@ -132,11 +152,19 @@ fn timeline(record: &Record) -> Vec<StepView> {
     steps.sort_by_key(|step| (step.at, comes_last(step.kind)));
     let view = |step: &Step| StepView {
         time: step.at.to_string(),
-        event: step.kind,
+        event: serde_json::json!(step.kind).as_str().unwrap_or_default().to_owned(),
         by: step.by.clone(),
         detail: step.detail.clone(),
     };
-    steps.into_iter().map(view).collect()
+    let noted = |note: &Note| StepView {
+        time: note.at.to_string(),
+        event: note.action.clone(),
+        by: Some(note.by.clone()),
+        detail: None,
+    };
+    let mut story: Vec<_> = steps.into_iter().map(view).chain(notes.iter().map(noted)).collect();
+    story.sort_by(|a, b| a.time.cmp(&b.time));
+    story
 }
 
 fn waiting_for(record: &Record) -> Option<String> {
@@ -178,8 +206,9 @@ fn waiting_in_ledger(entry: &Entry) -> Option<String> {
     })
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = DeadLetter)]
 pub struct DeadLetterView {
     pub id: String,
     pub created_at: String,
@@ -192,12 +221,13 @@ pub struct DeadLetterView {
     pub stack_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_type: Option<String>,
-    /// The start of the message, without its envelope or anything like a signature. Not in lists.
+    /// The start of the message, without its envelope or anything like a signature.
+    /// Not in lists, and not for a read-only token, since properties may hold credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DeadLetterList {
     pub dead_letters: Vec<DeadLetterView>,
@@ -205,7 +235,7 @@ pub struct DeadLetterList {
     pub next_cursor: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Purged {
     pub purged: u64,

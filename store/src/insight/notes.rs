@@ -1,0 +1,59 @@
+//! Operators' actions that leave a request as it is. They have their own table, so that one
+//! neither races a worker's commit nor pushes a step out of the request's bounded timeline.
+
+use stackhand_protocol::{Subject, Timestamp};
+
+use crate::ledger::Key;
+use crate::{Result, Store};
+
+const SHOWN_NOTES: usize = 50;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Reveal,
+    Redrive,
+}
+
+impl Action {
+    /// As timelines spell it. A stored format.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reveal => "revealed",
+            Self::Redrive => "redriven",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Note {
+    pub at: Timestamp,
+    /// An [`Action`]'s name, which may be one that a later version added.
+    pub action: String,
+    pub by: String,
+}
+
+impl Store {
+    /// A caller who polls with `reveal` leaves one note a minute.
+    pub async fn note(&self, subject: &Subject, action: Action, by: &str) -> Result<()> {
+        let (request, now) = (Key::of(subject).to_string(), self.now().await?);
+        let moment = now.as_millis() / if action == Action::Reveal { 60_000 } else { 1 };
+        let id = format!("{request} {} {moment} {by}", action.name());
+        let sql = "INSERT INTO operator_notes (id, request, action, caller, created_at) \
+                   VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO NOTHING";
+        let params = vec![id.into(), request.into(), action.name().into(), by.into(), now.into()];
+        self.core.db.execute(sql, params).await.map(drop)
+    }
+
+    /// The latest notes on a request, newest first.
+    pub async fn notes(&self, subject: &Subject) -> Result<Vec<Note>> {
+        let sql = "SELECT created_at, action, caller FROM operator_notes WHERE request = $1 \
+                   ORDER BY created_at DESC LIMIT $2";
+        let params = vec![Key::of(subject).to_string().into(), SHOWN_NOTES.into()];
+        let rows = self.core.db.fetch(sql, params).await?;
+        rows.iter()
+            .map(|row| {
+                Ok(Note { at: Timestamp::from_millis(row.get(0)?), action: row.get(1)?, by: row.get(2)? })
+            })
+            .collect()
+    }
+}
