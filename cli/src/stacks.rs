@@ -3,10 +3,23 @@
 use anyhow::Result;
 use axum::Router;
 use stackhand_dispatcher::Dispatcher;
+use stackhand_stack::Engine;
 
 use crate::config::Config;
+use crate::fleet::default_queue;
 
-/// The routes of stacks and types. `config.worker.run_hosted_code` is `Some(true)` in the embedded fleet unless it was turned off.
-pub(crate) fn routes(_config: &Config, _dispatcher: &Dispatcher) -> Result<Router> {
-    Ok(Router::new())
+/// The routes of stacks and types.
+pub(crate) fn routes(config: &Config, dispatcher: &Dispatcher) -> Result<Router> {
+    let queue = config.worker.queues.first().cloned().unwrap_or_else(default_queue).queue;
+    let engine = Engine::new(dispatcher.clone(), queue, config.worker.run_hosted_code == Some(true));
+    // A fleet on a passing port serves one command, and would drop whatever run it took over.
+    if config.dispatcher.as_ref().is_none_or(|settings| settings.listen.port() != 0) {
+        tokio::spawn(engine.clone().keep_up());
+    }
+    Ok(stackhand_stack::router(engine))
+}
+
+/// The description of those routes.
+pub(crate) fn openapi() -> utoipa::openapi::OpenApi {
+    stackhand_stack::openapi()
 }

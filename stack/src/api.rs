@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stackhand_protocol::{Dialect, Object};
+use utoipa::ToSchema;
 
 pub use crate::problem::{Position, Problem, Problems};
 
 /// A file's text, and the name by which errors refer to it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub struct File {
     pub name: String,
@@ -15,11 +16,12 @@ pub struct File {
 }
 
 /// What a stack should become. It has a template or addons, not both.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase", default, deny_unknown_fields)]
 pub struct Apply {
     pub template: Option<File>,
     pub addons: Option<Addons>,
+    #[schema(value_type = Object)]
     pub parameters: Object,
     pub stubs: Option<File>,
     pub region: Option<String>,
@@ -27,7 +29,7 @@ pub struct Apply {
 }
 
 /// A folder of templates for a workload or, without a `name`, for an environment.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub struct Addons {
     pub app: String,
@@ -38,14 +40,14 @@ pub struct Addons {
     pub files: Vec<File>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase", default, deny_unknown_fields)]
 pub struct Destroy {
     /// Resources to forget instead of deleting, such as one whose Delete keeps failing.
     pub retain: Vec<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
     pub stack_name: String,
@@ -53,7 +55,7 @@ pub struct Plan {
     pub warnings: Vec<Problem>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Change {
     pub logical_resource_id: String,
@@ -66,7 +68,7 @@ pub struct Change {
     pub drift: Option<Drift>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Action {
     Create,
@@ -83,7 +85,7 @@ pub enum Action {
 }
 
 /// A property that differs. A side on which it is absent is left out, and a secret is masked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Difference {
     pub path: String,
@@ -93,7 +95,7 @@ pub struct Difference {
     pub after: Option<Value>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Drift {
     pub status: DriftStatus,
@@ -103,7 +105,7 @@ pub struct Drift {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum DriftStatus {
     InSync,
@@ -113,7 +115,7 @@ pub enum DriftStatus {
 }
 
 /// The answer to an apply or a destroy that has been committed and has begun.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Started {
     pub stack: Stack,
@@ -122,11 +124,12 @@ pub struct Started {
     pub warnings: Vec<Problem>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Stack {
     pub stack_name: String,
     pub stack_id: String,
+    #[schema(value_type = String)]
     pub dialect: Dialect,
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,8 +144,9 @@ pub struct Stack {
 }
 
 /// The status of a stack or of a resource, under the names that both clouds use. A stored format.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[schema(as = StackStatus)]
 pub enum Status {
     #[default]
     CreateInProgress,
@@ -181,23 +185,24 @@ impl std::fmt::Display for Status {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Stacks {
     pub stacks: Vec<Stack>,
 }
 
 /// A stack in full, with its secrets masked.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Details {
     pub stack: Stack,
+    #[schema(value_type = Object)]
     pub parameters: Object,
     pub resources: Vec<Resource>,
     pub outputs: Vec<Output>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Resource {
     pub logical_resource_id: String,
@@ -211,7 +216,7 @@ pub struct Resource {
 }
 
 /// A stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Output {
     pub name: String,
@@ -220,7 +225,7 @@ pub struct Output {
 }
 
 /// How an output reaches a workload.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum OutputKind {
     Variable,
@@ -229,15 +234,16 @@ pub enum OutputKind {
     SecurityGroup,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Outputs {
     pub outputs: Vec<Output>,
 }
 
 /// Something that happened to a stack or, with a `LogicalResourceId`, to a resource. A stored format.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = StackEvent)]
 pub struct Event {
     pub sequence: i64,
     pub time: String,
@@ -262,13 +268,13 @@ impl Event {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Events {
     pub events: Vec<Event>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Registration {
     pub registration_token: String,
@@ -280,7 +286,7 @@ pub struct Registration {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Progress {
     InProgress,
@@ -288,7 +294,7 @@ pub enum Progress {
     Failed,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Type {
     pub type_name: String,
@@ -299,7 +305,7 @@ pub struct Type {
     pub schema: Option<Value>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Version {
     pub version_id: String,
@@ -308,7 +314,7 @@ pub struct Version {
     pub digest: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Types {
     pub types: Vec<Type>,

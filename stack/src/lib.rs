@@ -5,7 +5,9 @@
 pub mod addons;
 pub mod api;
 mod catalog;
+mod engine;
 mod graph;
+mod http;
 mod machine;
 pub mod outputs;
 mod plan;
@@ -15,3 +17,6 @@ mod template;
 #[cfg(test)]
 mod testing;
 mod value;
+
+pub use engine::Engine;
+pub use http::{openapi, router};

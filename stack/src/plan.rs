@@ -66,7 +66,8 @@ impl<'a> Forecast<'a> {
             spec: spec.clone(),
             physical_id: live.physical_id.clone(),
             attributes: live.attributes.clone(),
-            ..*live
+            no_echo: live.no_echo.clone(),
+            unsure: live.unsure,
         })
     }
 
@@ -119,7 +120,7 @@ impl Resources for Forecast<'_> {
                 spec: spec.clone(),
                 physical_id: String::new(),
                 attributes: spec.properties.as_object().cloned().unwrap_or_default(),
-                no_echo: false,
+                no_echo: Vec::new(),
                 unsure: false,
             }),
             Action::Unchanged => self.as_it_stays(name, spec),

@@ -4,19 +4,22 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// A place in a file. Lines and columns count from 1.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Position {
+    #[schema(value_type = String)]
     pub file: Arc<str>,
     pub line: usize,
     pub column: usize,
 }
 
 /// An error or a warning. It never quotes a value that may be a secret.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = TemplateProblem)]
 pub struct Problem {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,

@@ -101,7 +101,8 @@ pub(crate) struct Instance {
     pub(crate) spec: Spec,
     pub(crate) physical_id: String,
     pub(crate) attributes: Object,
-    pub(crate) no_echo: bool,
+    /// The keys of `attributes` that are secret.
+    pub(crate) no_echo: Vec<String>,
     /// The Update to `spec` failed, so nobody knows what the resource is like.
     pub(crate) unsure: bool,
 }
@@ -241,7 +242,7 @@ impl Instance {
     }
 
     pub(crate) fn scrub(&self, text: String) -> String {
-        let secret_data = self.attributes.values().filter(|_| self.no_echo);
+        let secret_data = self.no_echo.iter().filter_map(|key| self.attributes.get(key));
         secret_data.fold(self.spec.scrub(text), value::scrub)
     }
 
@@ -252,7 +253,7 @@ impl Instance {
     /// `attribute` is a key of the reply's data, or a path into it with dots.
     pub(crate) fn attribute(&self, name: &str, attribute: &str, is_ros: bool) -> Result<Term, String> {
         if is_ros && attribute == "Outputs" && matches!(self.spec.kind, Kind::Custom | Kind::Kyku) {
-            return Ok(self.term(self.attributes.clone().into(), self.no_echo));
+            return Ok(self.term(self.attributes.clone().into(), !self.no_echo.is_empty()));
         }
         let properties = self.spec.properties.as_object().filter(|_| self.spec.kind == Kind::Registered);
         let found = [Some(&self.attributes), properties].into_iter().flatten().find_map(|values| {
@@ -270,7 +271,9 @@ impl Instance {
         let pointer = attribute.split('.').fold(String::new(), |pointer, key| value::child(&pointer, key));
         let is_secret_property =
             properties.is_some() && self.spec.secret.iter().any(|s| value::overlap(s, &pointer));
-        Ok(self.term(found.clone(), self.no_echo || is_secret_property))
+        let is_secret_data =
+            self.no_echo.iter().any(|key| key == attribute || attribute.split('.').next() == Some(key));
+        Ok(self.term(found.clone(), is_secret_data || is_secret_property))
     }
 
     /// A handler that hands a secret back does not make it public.

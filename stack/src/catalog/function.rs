@@ -57,6 +57,27 @@ pub(super) fn check(properties: &Resolved, limits: &Limits, findings: &mut Findi
     }
     check_sizes(properties, findings);
     check_destinations(properties, findings);
+    warn_of(&["/MemorySize"], "is told to the function, and not enforced here", properties, findings);
+    warn_of(
+        &["/InstanceLifecycleConfig/PreFreeze"],
+        "is never called here: no instance is frozen",
+        properties,
+        findings,
+    );
+    warn_of(
+        &["/InstanceLifecycleConfig/PreStop/Timeout"],
+        "has no effect here: PreStop has 5 seconds",
+        properties,
+        findings,
+    );
+    let timing = ["PeriodSeconds", "TimeoutSeconds", "SuccessThreshold", "FailureThreshold"]
+        .map(|key| format!("/CustomHealthCheckConfig/{key}"));
+    warn_of(
+        &timing.each_ref().map(String::as_str),
+        "has no effect here: health is checked before each call",
+        properties,
+        findings,
+    );
     warn_of(
         &["/InstanceType", "/Cpu", "/GpuMemorySize", "/DiskSize", "/CustomDNS"],
         SHARED_HOST,
@@ -184,14 +205,8 @@ fn check_destinations(properties: &Resolved, findings: &mut Findings) {
     for pointer in ["/AsyncConfiguration/Destination/OnSuccess", "/AsyncConfiguration/Destination/OnFailure"]
     {
         let destination = properties.known(pointer).and_then(Value::as_str);
-        if matches!(
-            destination.map(str::parse),
-            Some(Err(_) | Ok(ServiceToken::Web(_) | ServiceToken::Lambda(_)))
-        ) {
-            findings.warn(
-                pointer,
-                "has no effect here: a destination is a function of a stack, a queue or a topic",
-            );
+        if destination.is_some_and(|arn| !matches!(arn.parse(), Ok(ServiceToken::Function { .. }))) {
+            findings.warn(pointer, "has no effect here: a destination must be a function that a stack hosts");
         }
     }
 }

@@ -148,7 +148,7 @@ impl Catalog {
         };
         if matches!(kind, Kind::Function | Kind::Registered) && !self.run_code {
             return Err(format!(
-                "{name}: {resource_type} runs uploaded code, which is off here (stacks.run_code)"
+                "{name}: {resource_type} runs uploaded code, which is off here (worker.run_hosted_code)"
             ));
         }
         Ok(kind)

@@ -106,7 +106,7 @@ fn uploaded_code_is_refused_where_it_is_off() {
         blueprint("Resources: {F: {Type: 'ALIYUN::FC::Function'}, D: {Type: 'Acme::Db::Lock'}}", &json!({}));
     let off = super::Catalog { run_code: false, ..catalog() };
     let refusal = plan(&blueprint.unwrap(), &off, &Records::new()).unwrap_err().to_string();
-    assert_eq!(refusal.matches("stacks.run_code").count(), 2, "{refusal}");
+    assert_eq!(refusal.matches("worker.run_hosted_code").count(), 2, "{refusal}");
 }
 
 #[test]

@@ -64,7 +64,7 @@ pub(crate) enum Answer {
     Done {
         physical_id: String,
         data: Object,
-        no_echo: bool,
+        no_echo: Vec<String>,
     },
     /// Without an id, the request was never sent.
     Failed {

@@ -91,7 +91,7 @@ impl Record {
                     spec: step.spec,
                     physical_id,
                     attributes: Object::new(),
-                    no_echo: false,
+                    no_echo: Vec::new(),
                     unsure: true,
                 };
                 self.retired.push(Retired { instance, keep });

@@ -97,7 +97,11 @@ impl World {
             format!("{name}{}", step.spec.properties.get("Name").map(value::display).unwrap_or_default());
         if step.spec.kind == Kind::Stub {
             let data = step.spec.properties.as_object().unwrap().clone();
-            return Answer::Done { physical_id: stub_id(name, &step.spec.properties), data, no_echo: false };
+            return Answer::Done {
+                physical_id: stub_id(name, &step.spec.properties),
+                data,
+                no_echo: Vec::new(),
+            };
         }
         if !self.seen.contains(&step.request_id) {
             self.seen.push(step.request_id.clone());
@@ -114,7 +118,11 @@ impl World {
                 step.current.as_ref().map_or(format!("half-{id}"), |old| old.physical_id.clone());
             return Answer::Failed { reason: format!("no to {new}"), physical_id: Some(physical_id) };
         }
-        Answer::Done { physical_id: id, data: json!({"V": new}).as_object().unwrap().clone(), no_echo: false }
+        Answer::Done {
+            physical_id: id,
+            data: json!({"V": new}).as_object().unwrap().clone(),
+            no_echo: Vec::new(),
+        }
     }
 }
 

@@ -241,11 +241,10 @@ impl Blueprint {
             let listed = resource.depends_on.iter().map(|other| other.text.clone());
             let mut used: BTreeSet<_> = listed.filter(|other| exists(other)).collect();
             resource.properties.walk(&|condition| Some(self.holds(condition)), &mut |inner| {
-                match &inner.form {
-                    Form::Ref(other) | Form::GetAtt(other, _) if exists(other) => {
-                        drop(used.insert(other.clone()))
-                    }
-                    _ => {}
+                if let Form::Ref(other) | Form::GetAtt(other, _) = &inner.form
+                    && exists(other)
+                {
+                    used.insert(other.clone());
                 }
                 Ok(())
             })?;

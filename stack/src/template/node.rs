@@ -39,10 +39,6 @@ pub(crate) struct Fields<'a> {
 }
 
 impl Node {
-    pub(crate) fn scalar(at: Position, value: impl Into<Value>) -> Self {
-        Self { at, content: Content::Scalar(Arc::new(value.into())) }
-    }
-
     pub(crate) fn map(at: Position, entries: Entries) -> Self {
         Self { at, content: Content::Map(Arc::new(entries)) }
     }

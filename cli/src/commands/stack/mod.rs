@@ -1,0 +1,235 @@
+//! `stackhand stack`: plans, applies and destroys templates.
+
+mod source;
+mod text;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::Method;
+use stackhand_protocol::Object;
+use stackhand_stack::api::{
+    Destroy, Details, Event, Events, Outputs, Plan, Problem, Stack, Stacks, Started, Status,
+};
+use stackhand_stack::outputs;
+use tokio::time::Instant;
+
+use self::source::{Name, Source};
+use super::Context;
+use crate::client::{Client, LONG_POLL, Unavailable};
+use crate::failure::bad_input;
+use crate::output;
+
+/// How long a run is followed through a dispatcher's restart.
+const OUTAGE_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show what an apply would change
+    #[command(after_help = "Example:\n  stackhand stack plan template.yml --name demo -p Size=3")]
+    Plan {
+        #[command(flatten)]
+        source: Source,
+        /// Also read the resources of registered types, and report drift
+        #[arg(long)]
+        refresh: bool,
+    },
+    /// Create or update a stack, or resume an apply that was interrupted
+    #[command(after_help = "Examples:\n  stackhand stack apply template.yml --name demo -p Size=3\n  \
+                            stackhand stack apply addons/ --app shop --env test --name api")]
+    Apply(Source),
+    /// Delete a stack's resources in reverse order, and its addons first
+    #[command(after_help = "Example:\n  stackhand stack destroy --name demo")]
+    Destroy {
+        #[command(flatten)]
+        stack: Name,
+        /// Forget this resource instead of deleting it; may be repeated
+        #[arg(long, value_name = "RESOURCE")]
+        retain: Vec<String>,
+    },
+    /// List the stacks
+    List,
+    /// Show a stack's status, parameters, resources and outputs
+    Show(Name),
+    /// Print a stack's outputs
+    #[command(after_help = "Example:\n  stackhand stack outputs --name demo --format env")]
+    Outputs {
+        #[command(flatten)]
+        stack: Name,
+        /// As variables for a workload; only `secret` holds the secrets
+        #[arg(long, conflicts_with = "json")]
+        format: Option<Format>,
+        /// Show secret values instead of a mask
+        #[arg(long, conflicts_with = "format")]
+        reveal: bool,
+    },
+    /// Print what has happened to a stack, oldest first
+    Events(Name),
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Format {
+    Env,
+    Configmap,
+    Secret,
+}
+
+pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> {
+    let (json, limit) = (context.options.json, context.config()?.limits.template_size);
+    context.with_fleet(|_| {}, async |client| Session { client, json }.run(command, limit).await).await
+}
+
+struct Session {
+    client: Client,
+    json: bool,
+}
+
+impl Session {
+    async fn run(&self, command: Command, limit: usize) -> Result<ExitCode> {
+        let client = &self.client;
+        match command {
+            Command::Plan { source, refresh } => {
+                let (name, apply) = source.read(limit)?;
+                let request =
+                    client.request(Method::POST, &["stacks", &name, "plan"]).query(&[("refresh", refresh)]);
+                let plan: Plan = client.call(request.json(&apply)).await?;
+                warn(&plan.warnings);
+                self.show(&plan, text::plan)
+            }
+            Command::Apply(source) => {
+                let (name, apply) = source.read(limit)?;
+                let request = client.request(Method::POST, &["stacks", &name, "apply"]).json(&apply);
+                self.follow(client.call(request).await?).await
+            }
+            Command::Destroy { stack, retain } => {
+                let request = client.request(Method::POST, &["stacks", &self.find(&stack).await?, "destroy"]);
+                self.follow(client.call(request.json(&Destroy { retain })).await?).await
+            }
+            Command::List => self.show(&self.list().await?, |all| text::list(&all.stacks)),
+            Command::Show(stack) => self.show(&self.details(&self.find(&stack).await?).await?, text::details),
+            Command::Outputs { stack, format, reveal } => {
+                self.outputs(&self.find(&stack).await?, format, reveal).await
+            }
+            Command::Events(stack) => {
+                let (name, mut events) = (self.find(&stack).await?, Vec::<Event>::new());
+                loop {
+                    let page =
+                        self.events(&name, events.last().map_or(0, |last| last.sequence), "0s").await?;
+                    if page.is_empty() {
+                        break;
+                    }
+                    events.extend(page);
+                }
+                let lines = |all: &Events| {
+                    all.events.iter().map(|event| text::event(&name, event)).collect::<Vec<_>>().join("\n")
+                };
+                self.show(&Events { events }, lines)
+            }
+        }
+    }
+
+    fn show<T: serde::Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<ExitCode> {
+        if self.json {
+            output::print_json(value)?;
+        } else if let Some(text) = Some(text(value)).filter(|text| !text.is_empty()) {
+            output::print(&text)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn list(&self) -> Result<Stacks> {
+        self.client.call(self.client.request(Method::GET, &["stacks"])).await
+    }
+
+    async fn details(&self, name: &str) -> Result<Details> {
+        self.client.call(self.client.request(Method::GET, &["stacks", name])).await
+    }
+
+    async fn events(&self, name: &str, after: i64, wait: &str) -> Result<Vec<Event>> {
+        let request = self.client.request(Method::GET, &["stacks", name, "events"]);
+        Ok(self
+            .client
+            .call::<Events>(request.query(&[("after", &*after.to_string()), ("wait", wait)]))
+            .await?
+            .events)
+    }
+
+    /// A workload that has no stack of its name stands for its addons, if it has them in one environment.
+    async fn find(&self, stack: &Name) -> Result<String> {
+        let (name, all) = (stack.stack(), self.list().await?.stacks);
+        if stack.app.is_some() || all.iter().any(|stack| stack.stack_name == name) {
+            return Ok(name);
+        }
+        let addons = all.into_iter().filter(|stack| stack.workload.as_ref() == Some(&name));
+        match &addons.map(|stack| stack.stack_name).collect::<Vec<_>>()[..] {
+            [] => Ok(name),
+            [one] => Ok(one.clone()),
+            many => {
+                Err(bad_input(format!("{name} has the addons {}; add --app and --env", many.join(" and "))))
+            }
+        }
+    }
+
+    async fn outputs(&self, name: &str, format: Option<Format>, reveal: bool) -> Result<ExitCode> {
+        let request = self.client.request(Method::GET, &["stacks", name, "outputs"]);
+        let request = if reveal || format == Some(Format::Secret) {
+            request.query(&[("reveal", true)])
+        } else {
+            request
+        };
+        let Outputs { outputs } = self.client.call(request).await?;
+        let format = match format {
+            Some(Format::Env) => outputs::Format::Env,
+            Some(Format::Configmap) => outputs::Format::ConfigMap,
+            Some(Format::Secret) => outputs::Format::Secret,
+            None => {
+                let values: Object =
+                    outputs.iter().map(|output| (output.name.clone(), output.value.clone())).collect();
+                return self.show(&values, |_| text::outputs(&outputs));
+            }
+        };
+        output::print(format.render(name, &outputs).map_err(bad_input)?.trim_end())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Prints a run's events on standard error as they come, and then its result.
+    async fn follow(&self, Started { stack, events_after, warnings }: Started) -> Result<ExitCode> {
+        warn(&warnings);
+        let (name, mut after, mut heard_at) = (stack.stack_name.clone(), events_after, Instant::now());
+        let last = 'run: loop {
+            let events = match self.events(&name, after, LONG_POLL).await {
+                Err(error) if error.is::<Unavailable>() && heard_at.elapsed() < OUTAGE_LIMIT => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    continue;
+                }
+                other => other?,
+            };
+            heard_at = Instant::now();
+            for event in events {
+                eprintln!("{}", text::event(&name, &event));
+                after = event.sequence;
+                if event.ends_run() {
+                    break 'run event;
+                }
+            }
+        };
+        let stack = Stack { status: last.status, reason: last.reason, updated_at: last.time, ..stack };
+        let details = match last.status {
+            Status::DeleteComplete => {
+                Details { stack, parameters: Object::new(), resources: Vec::new(), outputs: Vec::new() }
+            }
+            _ => Details { stack, ..self.details(&name).await? },
+        };
+        let succeeded = last.status.is_success();
+        self.show(
+            &details,
+            |details| if succeeded { text::outputs(&details.outputs) } else { String::new() },
+        )?;
+        Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn warn(warnings: &[Problem]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+}

@@ -1,0 +1,2 @@
+Parameters:
+  ServiceHost: !GetAtt Service.Host

@@ -1,0 +1,268 @@
+//! Checks a request to plan, apply or destroy, and starts its writer.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use stackhand_dispatcher::Code;
+use stackhand_protocol::Timestamp;
+use stackhand_store::stacks::RegisteredType;
+
+use super::writer::Writer;
+use super::{APPLIED, Engine, Result, STACK_BUSY, blocking, invalid, no_stack};
+use crate::addons;
+use crate::api::{Addons, Apply, Destroy, Plan, Problem, Problems, Started, Status};
+use crate::catalog::{Catalog, Schema, Stubs, is_type_name};
+use crate::machine::{Machine, Target};
+use crate::plan::plan;
+use crate::state::{Definition, Head, Live, Records};
+use crate::template::{Blueprint, Identity, Template};
+
+/// An apply that has passed every check.
+struct Prepared {
+    head: Head,
+    records: Records,
+    definition: Definition,
+    target: Target,
+    plan: Plan,
+}
+
+impl Engine {
+    pub(crate) async fn plan(&self, name: &str, apply: Apply, refresh: bool) -> Result<Plan> {
+        let Prepared { head, records, target, mut plan, .. } =
+            self.prepare(name, self.head(name).await?, apply).await?;
+        if refresh {
+            self.add_drift(&mut plan, &head.identity, &records, &target.catalog).await;
+        }
+        Ok(plan)
+    }
+
+    /// Returns once the apply is committed. It goes on in the background.
+    pub(crate) async fn apply(&self, name: &str, apply: Apply) -> Result<Started> {
+        let (old, version) = self.unheld(name).await?;
+        let events_after = old.as_ref().map_or(0, |old| old.last_event);
+        let old = old.filter(|old| !old.is_gone());
+        if old
+            .as_ref()
+            .is_some_and(|old| matches!(old.status, Status::DeleteInProgress | Status::DeleteFailed))
+        {
+            return Err(
+                STACK_BUSY.because(format!("the stack {name} is partly destroyed; finish with `destroy`"))
+            );
+        }
+        // An earlier stack of this name keeps its events only until now.
+        let forget = if old.is_none() { events_after } else { 0 };
+        let Prepared { head, records, definition, target, plan } = self.prepare(name, old, apply).await?;
+        let applied = self.applied(&head.identity).await?;
+        let mut machine =
+            Machine::new(Head { last_event: events_after, ..head }, records, Ok(target), applied);
+        machine.apply();
+        let stack = Writer::start(self, machine, version, Some(definition)).await?;
+        self.store().tidy_stack(name, forget).await.ok();
+        Ok(Started { stack, events_after, warnings: plan.warnings })
+    }
+
+    pub(crate) async fn destroy(&self, name: &str, Destroy { retain }: Destroy) -> Result<Started> {
+        let (head, version) = self.unheld(name).await?;
+        let head = head.filter(|head| !head.is_gone()).ok_or_else(|| no_stack(name))?;
+        let (events_after, records) = (head.last_event, self.records(name).await?);
+        if let Some(unknown) = retain.iter().find(|resource| !records.contains_key(*resource)) {
+            return Err(Code::INVALID_REQUEST
+                .because(format!("the stack {name} has no resource {unknown} to retain")));
+        }
+        let mut machine = Machine::new(head, records, Err("the stack is being destroyed".to_owned()), None);
+        machine.destroy(retain);
+        Ok(Started {
+            stack: Writer::start(self, machine, version, None).await?,
+            events_after,
+            warnings: Vec::new(),
+        })
+    }
+
+    async fn prepare(&self, name: &str, head: Option<Head>, apply: Apply) -> Result<Prepared> {
+        check_name("a stack's name", name)?;
+        let Apply { template: file, addons, parameters, stubs, region, account_id } = apply;
+        let files = match (file, &addons) {
+            (Some(file), None) => vec![file],
+            (None, Some(addons)) => addons.files.clone(),
+            _ => return Err(Code::INVALID_REQUEST.because("give either Template or Addons")),
+        };
+        let definition =
+            Definition { files, is_addons: addons.is_some(), parameters, secret: Vec::new(), stubs };
+        let limits = self.limits();
+        let (template, mut definition) = blocking(move || (definition.template(&limits), definition)).await?;
+        let template = template.map_err(invalid)?;
+        let mut head = identify(name, head, &template, region.as_deref(), account_id.as_deref())?;
+        if let Some(addons) = &addons {
+            self.join_parent(addons, &template, &mut head, &mut definition).await?;
+        }
+        self.keep_earlier_parameters(name, &template, &mut definition).await?;
+        let catalog = self.catalog(&template, &definition).await?;
+        let records = self.records(name).await?;
+        let check = move || -> std::result::Result<_, Problems> {
+            let blueprint = Blueprint::new(
+                template,
+                &definition.parameters,
+                &definition.secret,
+                head.identity.clone(),
+                limits,
+            )?;
+            let plan = plan(&blueprint, &catalog, &records)?;
+            Ok(Prepared { head, records, definition, target: Target { blueprint, catalog }, plan })
+        };
+        blocking(check).await?.map_err(invalid)
+    }
+
+    /// A parameter with no default that is not given keeps the value that it was last applied with.
+    async fn keep_earlier_parameters(
+        &self,
+        name: &str,
+        template: &Template,
+        definition: &mut Definition,
+    ) -> Result<()> {
+        let Some(earlier) = self.store().stack_part::<Definition>(name, APPLIED).await? else {
+            return Ok(());
+        };
+        let shown = self.summary(name).await?.parameters;
+        for (parameter, value) in earlier.parameters {
+            let is_required =
+                template.parameters.get(&parameter).is_some_and(|declared| declared.default.is_none());
+            if is_required && !definition.parameters.contains_key(&parameter) {
+                let was_secret =
+                    shown.get(&parameter).is_some_and(|shown| shown == stackhand_protocol::redact::MASK);
+                definition.secret.extend(was_secret.then(|| parameter.clone()));
+                definition.parameters.insert(parameter, value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the addons' owner, and adds the parameters that come from it and from their own names.
+    async fn join_parent(
+        &self,
+        addons: &Addons,
+        template: &Template,
+        head: &mut Head,
+        definition: &mut Definition,
+    ) -> Result<()> {
+        let usual = addons::owner_name(&addons.app, &addons.env, addons.name.as_deref());
+        check_name("App, Env and Name joined by -", &usual)?;
+        let mut parent = match &addons.parent {
+            Some(named) => Some(self.existing(check_name("Parent", named)?).await?),
+            None => None,
+        };
+        // A workload keeps the stack that it was first joined to.
+        let earlier = head.owner.iter().filter(|_| addons.name.is_some());
+        for candidate in
+            earlier.chain([&usual]).chain(&addons.name).filter(|name| **name != head.identity.name)
+        {
+            if parent.is_none() {
+                parent = self.head(candidate).await?;
+            }
+        }
+        if parent.as_ref().is_some_and(|parent| parent.identity.name == head.identity.name) {
+            return Err(Code::INVALID_REQUEST.because("a stack cannot be its own parent"));
+        }
+        // An environment's addons may read from any stack, and go only with the environment's.
+        let owner =
+            parent.as_ref().filter(|_| addons.name.is_some()).map(|parent| parent.identity.name.clone());
+        (head.owner, head.workload) = (Some(owner.unwrap_or(usual)), addons.name.clone());
+        let (blueprint, records) = match &parent {
+            Some(parent) => {
+                (self.applied(&parent.identity).await?, self.records(&parent.identity.name).await?)
+            }
+            None => (None, Records::new()),
+        };
+        let live = blueprint.as_ref().map(|blueprint| Live { records: &records, blueprint });
+        let is_declared = |name: &str| template.parameters.contains_key(name);
+        let supplied =
+            addons::parameters(addons, is_declared, live.as_ref(), &self.limits()).map_err(invalid)?;
+        if let Some(name) = definition.parameters.keys().find(|name| addons::is_supplied(name, addons)) {
+            return Err(invalid(Problem::general(format!(
+                "the parameter {name} comes from --{}",
+                name.to_lowercase()
+            ))));
+        }
+        definition.secret = supplied.secret;
+        for (name, value) in supplied.values {
+            definition.parameters.entry(name).or_insert(value);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn catalog(&self, template: &Template, definition: &Definition) -> Result<Catalog> {
+        let stubs = definition.stubs.as_ref().map(|file| Stubs::read(file, &self.limits())).transpose();
+        let mut catalog = Catalog {
+            stubs: stubs.map_err(invalid)?.unwrap_or_default(),
+            run_code: self.run_code,
+            ..Catalog::default()
+        };
+        let names: BTreeSet<_> =
+            template.resources.values().map(|resource| &resource.resource_type.text).collect();
+        for name in names.into_iter().filter(|name| is_type_name(name)) {
+            let registered = self.store().hosted::<RegisteredType>(name).await?;
+            if let Some(version) = registered.and_then(|(mut registered, _)| registered.versions.pop()) {
+                let schema = Schema::registered(version.schema)
+                    .map_err(|why| invalid(Problem::general(format!("{name}: {why}"))))?;
+                catalog.registered.insert(name.clone(), Arc::new(schema));
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// The blueprint of the last apply that succeeded, unless today's limits refuse it.
+    pub(super) async fn applied(&self, identity: &Identity) -> Result<Option<Blueprint>> {
+        let Some(definition) = self.store().stack_part::<Definition>(&identity.name, APPLIED).await? else {
+            return Ok(None);
+        };
+        let (identity, limits) = (identity.clone(), self.limits());
+        blocking(move || definition.blueprint(&identity, &limits).ok()).await
+    }
+}
+
+fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    if name.len() > 128
+        || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        || !name.chars().all(is_allowed)
+    {
+        let rule = "must be 1 to 128 ASCII letters, digits, - or _, and start with a letter or a digit";
+        return Err(Code::INVALID_REQUEST.because(format!("{what} {rule}")));
+    }
+    Ok(name)
+}
+
+/// The head of a new stack, or that of one which the request agrees with.
+fn identify(
+    name: &str,
+    head: Option<Head>,
+    template: &Template,
+    region: Option<&str>,
+    account: Option<&str>,
+) -> Result<Head> {
+    for (what, given) in [("Region", region), ("AccountId", account)] {
+        if given.is_some_and(|given| {
+            !(1..=32).contains(&given.len()) || !given.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        }) {
+            return Err(
+                Code::INVALID_REQUEST.because(format!("{what} must be 1 to 32 ASCII letters, digits or -"))
+            );
+        }
+    }
+    let Some(head) = head else {
+        return Ok(Head::new(Identity::new(name, template.dialect, region, account), Timestamp::now()));
+    };
+    let fixed = &head.identity;
+    let facts = [
+        ("dialect", fixed.dialect.as_str(), Some(template.dialect.as_str())),
+        ("region", &fixed.region, region),
+        ("account", &fixed.account, account),
+    ];
+    if let Some((what, has, _)) =
+        facts.into_iter().find(|(_, has, asked)| asked.is_some_and(|asked| asked != *has))
+    {
+        return Err(invalid(Problem::general(format!(
+            "the {what} of the stack {name} is {has}, and cannot change"
+        ))));
+    }
+    Ok(head)
+}

@@ -1,0 +1,78 @@
+//! Asks the providers of registered types how their resources really are.
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use stackhand_protocol::Reply;
+use stackhand_protocol::redact::MASK;
+use stackhand_store::stacks::Target;
+
+use super::Engine;
+use crate::api::{Difference, Drift, DriftStatus, Plan};
+use crate::catalog::{Catalog, Schema};
+use crate::state::{Instance, Records};
+use crate::template::Identity;
+use crate::value;
+
+const READS_AT_ONCE: usize = 16;
+const READ_SECONDS: u64 = 45;
+
+impl Engine {
+    pub(super) async fn add_drift(
+        &self,
+        plan: &mut Plan,
+        identity: &Identity,
+        records: &Records,
+        catalog: &Catalog,
+    ) {
+        let mut reads = Vec::new();
+        for change in &mut plan.changes {
+            let live = records.get(&change.logical_resource_id).and_then(|record| record.live.as_ref());
+            let schema = catalog.registered.get(&change.resource_type).filter(|schema| schema.can_read);
+            if let (Some(live), Some(schema), false) = (live, schema, change.stubbed) {
+                reads.push(async move {
+                    change.drift = Some(self.read(identity, &change.logical_resource_id, live, schema).await)
+                });
+            }
+        }
+        futures::stream::iter(reads).buffer_unordered(READS_AT_ONCE).count().await;
+    }
+
+    /// A read travels as the Create of a resource of its own, so it waits for no other request.
+    async fn read(&self, identity: &Identity, name: &str, live: &Instance, schema: &Schema) -> Drift {
+        let mut body = self.envelope(identity, &format!("{name}.read"), &live.spec);
+        let ignore = schema.write_only(&live.spec.properties);
+        body["RequestType"] = "Create".into();
+        body["Timeout"] = READ_SECONDS.into();
+        body["ResourceProperties"] = value::masked(&live.spec.properties, &ignore);
+        body[Target::FIELD] = json!(Target::Read { physical_id: live.physical_id.clone(), ignore });
+        let unknown = |reason: &str| Drift {
+            status: DriftStatus::Unknown,
+            properties: Vec::new(),
+            reason: Some(live.scrub(reason.to_owned())),
+        };
+        match self.exchange(body).await {
+            Ok(reply) => reply.reason().map_or_else(|| drift(&reply, live), unknown),
+            Err(problem) => unknown(&problem.detail),
+        }
+    }
+}
+
+/// `Changed` maps pointers to what was read there. A resource that is gone has none.
+fn drift(reply: &Reply, live: &Instance) -> Drift {
+    let Some(changed) = reply.data().get("Changed").and_then(Value::as_object) else {
+        return Drift { status: DriftStatus::Deleted, properties: Vec::new(), reason: None };
+    };
+    let applied = value::masked(&live.spec.properties, &live.spec.secret);
+    let difference = |(pointer, read): (&String, &Value)| {
+        let is_secret = live.spec.secret.iter().any(|secret| value::overlap(secret, pointer));
+        Difference {
+            path: value::dotted(pointer),
+            before: Some(applied.pointer(pointer).cloned().unwrap_or(MASK.into())),
+            after: (!read.is_null()).then(|| if is_secret { MASK.into() } else { read.clone() }),
+        }
+    };
+    let left_out = reply.data().get("More").map(|count| format!("and {count} more"));
+    let status =
+        if changed.is_empty() && left_out.is_none() { DriftStatus::InSync } else { DriftStatus::Modified };
+    Drift { status, properties: changed.iter().map(difference).collect(), reason: left_out }
+}

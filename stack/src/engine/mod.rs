@@ -1,0 +1,156 @@
+//! Joins the pure parts to the store and the dispatcher.
+
+mod admit;
+mod drift;
+mod registry;
+mod requests;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use stackhand_dispatcher::{Code, Dispatcher, Problem};
+use stackhand_protocol::ServiceToken;
+use stackhand_store::Store;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use crate::api::{self, Details, Event, Output, Problems};
+use crate::outputs;
+use crate::state::{Head, Records, Summary};
+
+const INVALID_TEMPLATE: Code = Code::new("invalid_template", StatusCode::BAD_REQUEST);
+const INVALID_PACKAGE: Code = Code::new("invalid_package", StatusCode::BAD_REQUEST);
+const STACK_BUSY: Code = Code::new("stack_busy", StatusCode::CONFLICT);
+const TYPE_IN_USE: Code = Code::new("type_in_use", StatusCode::CONFLICT);
+
+// The keys of a stack's parts in the store.
+const RESOURCE: &str = "resource/";
+const TARGET: &str = "target";
+const APPLIED: &str = "applied";
+const SUMMARY: &str = "summary";
+
+/// How soon the commits of another process are noticed. This process's own wake their waiters.
+const RECHECK: Duration = Duration::from_millis(500);
+const EVENTS_A_PAGE: usize = 1000;
+
+type Result<T> = std::result::Result<T, Problem>;
+
+/// Plans, applies and destroys stacks, and keeps the registry. Cheap to clone.
+#[derive(Clone)]
+pub struct Engine {
+    dispatcher: Dispatcher,
+    /// Where the requests go that name no service token of their own.
+    queue: ServiceToken,
+    run_code: bool,
+    commits: Arc<watch::Sender<()>>,
+}
+
+impl Engine {
+    /// `queue` is one that the workers take from. `run_code` allows functions and registered types.
+    pub fn new(dispatcher: Dispatcher, queue: ServiceToken, run_code: bool) -> Self {
+        Self { dispatcher, queue, run_code, commits: Arc::default() }
+    }
+
+    /// What a long-lived dispatcher does in the background, until it stops.
+    pub async fn keep_up(self) {
+        let reseal = async {
+            loop {
+                match self.store().reseal_stacks().await {
+                    Ok(0) => break,
+                    Ok(rows) => {
+                        break tracing::info!(rows, "stacks are now sealed with the first encryption key");
+                    }
+                    Err(stackhand_store::Error::Unavailable(_)) => {
+                        tokio::time::sleep(Duration::from_secs(5)).await
+                    }
+                    Err(error) => {
+                        break tracing::warn!(%error, "cannot seal stacks with the first encryption key");
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            _ = async { tokio::join!(reseal, self.resume_abandoned()) } => {}
+            () = self.dispatcher.stopped() => {}
+        }
+    }
+
+    fn store(&self) -> &Store {
+        self.dispatcher.store()
+    }
+
+    pub(crate) fn limits(&self) -> stackhand_protocol::Limits {
+        *self.dispatcher.limits()
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<api::Stack>> {
+        let heads: Vec<Head> = self.store().stacks().await?;
+        Ok(heads.iter().filter(|head| !head.is_gone()).map(Head::view).collect())
+    }
+
+    pub(crate) async fn show(&self, name: &str) -> Result<Details> {
+        let (stack, summary) = (self.existing(name).await?.view(), self.summary(name).await?);
+        let resources =
+            self.records(name).await?.iter().filter_map(|(name, record)| record.view(name)).collect();
+        Ok(Details {
+            stack,
+            parameters: summary.parameters,
+            resources,
+            outputs: outputs::masked(summary.outputs),
+        })
+    }
+
+    pub(crate) async fn outputs(&self, name: &str, with_secrets: bool) -> Result<Vec<Output>> {
+        self.existing(name).await?;
+        let outputs = self.summary(name).await?.outputs;
+        Ok(if with_secrets { outputs } else { outputs::masked(outputs) })
+    }
+
+    /// Waits up to `patience` for there to be any. A destroyed stack still has its events.
+    pub(crate) async fn events(&self, name: &str, after: i64, patience: Duration) -> Result<Vec<Event>> {
+        self.store().stack::<Head>(name).await?.ok_or_else(|| no_stack(name))?;
+        let (mut commits, began) = (self.commits.subscribe(), Instant::now());
+        loop {
+            let events = self.store().stack_events(name, after, EVENTS_A_PAGE).await?;
+            if !events.is_empty() || began.elapsed() >= patience {
+                return Ok(events);
+            }
+            tokio::select! {
+                _ = timeout(RECHECK, commits.changed()) => {}
+                () = self.dispatcher.stopped() => return Ok(events),
+            }
+        }
+    }
+
+    async fn head(&self, name: &str) -> Result<Option<Head>> {
+        Ok(self.store().stack::<Head>(name).await?.map(|stored| stored.head).filter(|head| !head.is_gone()))
+    }
+
+    async fn existing(&self, name: &str) -> Result<Head> {
+        self.head(name).await?.ok_or_else(|| no_stack(name))
+    }
+
+    async fn records(&self, name: &str) -> Result<Records> {
+        Ok(self.store().stack_parts(name, RESOURCE).await?.into_iter().collect())
+    }
+
+    async fn summary(&self, name: &str) -> Result<Summary> {
+        Ok(self.store().stack_part(name, SUMMARY).await?.unwrap_or_default())
+    }
+}
+
+fn no_stack(name: &str) -> Problem {
+    Code::NOT_FOUND.because(format!("there is no stack named {name}"))
+}
+
+fn invalid(problems: impl Into<Problems>) -> Problem {
+    INVALID_TEMPLATE.because(problems.into())
+}
+
+/// Parsing and checking a large template or package takes too long for an async thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    const INTERNAL: Code = Code::new("internal", StatusCode::INTERNAL_SERVER_ERROR);
+    tokio::task::spawn_blocking(work).await.map_err(|error| INTERNAL.because(error))
+}

@@ -1,0 +1,201 @@
+//! Registers provider packages as resource types.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use axum::body::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stackhand_dispatcher::{Code, Problem};
+use stackhand_protocol::{Limits, Timestamp};
+use stackhand_store::stacks::{Hosted, RegisteredType, TypeVersion, package};
+
+use super::{Engine, INVALID_PACKAGE, Result, TYPE_IN_USE, blocking};
+use crate::api::{self, Progress, Registration};
+use crate::catalog::Schema;
+use crate::state::Kind;
+
+/// A registration that is still in progress after this has lost its process, and is run again.
+const STALE: Duration = Duration::from_secs(60);
+
+/// A stored format.
+#[derive(Serialize, Deserialize)]
+struct Filing {
+    registration: Registration,
+    version: TypeVersion,
+}
+
+impl Hosted for Filing {
+    const KIND: &'static str = "registration";
+
+    fn id(&self) -> String {
+        self.registration.registration_token.clone()
+    }
+}
+
+impl Engine {
+    /// Returns once the package is stored. Checking all of it goes on in the background.
+    pub(crate) async fn register(&self, zip: Bytes, expected_name: Option<String>) -> Result<Registration> {
+        if !self.run_code {
+            return Err(Code::FORBIDDEN
+                .because("a package is uploaded code, which is off here (worker.run_hosted_code)"));
+        }
+        let (limits, package) = (self.limits(), zip.clone());
+        let (type_name, version) =
+            blocking(move || read_manifest(&package, &limits)).await?.map_err(refused)?;
+        if let Some(expected) = expected_name.filter(|expected| *expected != type_name) {
+            return Err(refused(format!("its schema is for {type_name}, not {expected}")));
+        }
+        let registration = Registration {
+            registration_token: version.package.clone(),
+            type_name,
+            progress_status: Progress::InProgress,
+            version_id: None,
+            reason: None,
+        };
+        let (engine, filing) = (self.clone(), Filing { registration: registration.clone(), version });
+        self.store().put_package(&filing.id(), &zip).await?;
+        self.store().host(&filing, 0).await?;
+        tokio::spawn(async move {
+            if let Err(problem) = engine.complete(filing, zip).await {
+                tracing::warn!(%problem, "a registration was cut short");
+            }
+        });
+        Ok(registration)
+    }
+
+    pub(crate) async fn registration(&self, token: &str) -> Result<Registration> {
+        let found = self.store().hosted::<Filing>(token).await?;
+        let (filing, _) = found.ok_or_else(|| Code::NOT_FOUND.because("no registration has this token"))?;
+        if filing.registration.progress_status == Progress::InProgress
+            && Timestamp::now().since(filing.version.created_at) > STALE
+        {
+            return self
+                .complete(filing, self.store().package(token).await?.unwrap_or_default().into())
+                .await;
+        }
+        Ok(filing.registration)
+    }
+
+    /// Safe to repeat: a package becomes one version.
+    async fn complete(&self, mut filing: Filing, zip: Bytes) -> Result<Registration> {
+        let limit = self.limits().package_size;
+        let registration = &mut filing.registration;
+        match blocking(move || package::check(&package::provider_code(&zip, limit)?, limit)).await? {
+            Ok(()) => {
+                let index = self.add_version(&registration.type_name, &filing.version).await?;
+                (registration.progress_status, registration.version_id) =
+                    (Progress::Complete, Some(version_id(index)));
+            }
+            Err(why) => {
+                self.store().remove_package(&filing.version.package).await?;
+                (registration.progress_status, registration.reason) =
+                    (Progress::Failed, Some(refused(why).detail));
+            }
+        }
+        self.store().host(&filing, 1).await?;
+        Ok(filing.registration)
+    }
+
+    async fn add_version(&self, name: &str, new: &TypeVersion) -> Result<usize> {
+        loop {
+            let stored = self.store().hosted::<RegisteredType>(name).await?;
+            let (mut registered, version) =
+                stored.unwrap_or((RegisteredType { name: name.to_owned(), versions: Vec::new() }, 0));
+            if let Some(index) = registered.versions.iter().position(|known| known.package == new.package) {
+                return Ok(index);
+            }
+            registered.versions.push(new.clone());
+            self.store().host(&registered, version).await?;
+        }
+    }
+
+    pub(crate) async fn types(&self) -> Result<Vec<api::Type>> {
+        Ok(self.store().hosted_on("").await?.iter().map(view).collect())
+    }
+
+    pub(crate) async fn describe(&self, name: &str) -> Result<api::Type> {
+        let registered = self.registered(name).await?;
+        Ok(api::Type {
+            schema: registered.versions.last().map(|last| last.schema.clone()),
+            ..view(&registered)
+        })
+    }
+
+    /// Refused while a stack has such a resource, which nothing could then delete.
+    pub(crate) async fn deregister(&self, name: &str) -> Result<api::Type> {
+        let registered = self.registered(name).await?;
+        for stack in self.list().await? {
+            for (resource, record) in self.records(&stack.stack_name).await? {
+                let spec = record
+                    .instance()
+                    .map(|instance| &instance.spec)
+                    .or(record.pending.as_ref().map(|step| &step.spec));
+                if spec.is_some_and(|spec| spec.kind == Kind::Registered && spec.resource_type == name) {
+                    return Err(TYPE_IN_USE
+                        .because(format!("{resource} in the stack {} is a {name}", stack.stack_name)));
+                }
+            }
+        }
+        self.store().unhost(&registered).await?;
+        for version in &registered.versions {
+            self.store().remove_package(&version.package).await?;
+        }
+        Ok(view(&registered))
+    }
+
+    async fn registered(&self, name: &str) -> Result<RegisteredType> {
+        let found = self.store().hosted(name).await?.map(|(registered, _)| registered);
+        found.ok_or_else(|| Code::NOT_FOUND.because(format!("no type is registered as {name}")))
+    }
+}
+
+fn refused(why: String) -> Problem {
+    INVALID_PACKAGE.because(format!("the package is refused: {why}"))
+}
+
+fn version_id(index: usize) -> String {
+    format!("{:08}", index + 1)
+}
+
+fn view(registered: &RegisteredType) -> api::Type {
+    let version = |(index, version): (usize, &TypeVersion)| api::Version {
+        version_id: version_id(index),
+        created_at: version.created_at.to_string(),
+        digest: version.digest.clone(),
+    };
+    api::Type {
+        type_name: registered.name.clone(),
+        versions: registered.versions.iter().enumerate().map(version).collect(),
+        schema: None,
+    }
+}
+
+/// The type's name, and what `schema.json` and `.rpdk-config` say.
+fn read_manifest(zip: &[u8], limits: &Limits) -> std::result::Result<(String, TypeVersion), String> {
+    let json = |name: &str| {
+        let bytes = package::file(zip, name, limits.template_size)?
+            .ok_or_else(|| format!("it has no {name} at its top"))?;
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        if !limits.allows_nesting(bytes) {
+            return Err(format!("{name} nests deeper than the limit of {} (limits.nesting)", limits.nesting));
+        }
+        serde_json::from_slice::<Value>(bytes).map_err(|error| format!("{name}: {error}"))
+    };
+    let (schema, config) = (json("schema.json")?, json(".rpdk-config")?);
+    let type_name =
+        Schema::registered(schema.clone()).map_err(|why| format!("schema.json: {why}"))?.type_name;
+    let setting = |key: &str| {
+        config[key].as_str().map(str::to_owned).ok_or_else(|| format!(".rpdk-config has no {key}"))
+    };
+    let (runtime, entrypoint) = (setting("runtime")?, setting("entrypoint")?);
+    if !["python", "nodejs", "provided"].iter().any(|family| runtime.starts_with(family)) {
+        return Err(format!("its runtime {runtime} cannot run here; python, nodejs and provided can"));
+    }
+    let digest = hex::encode(digest::digest(&digest::SHA256, zip));
+    let package = uuid::Uuid::new_v4().to_string();
+    Ok((
+        type_name,
+        TypeVersion { package, digest, created_at: Timestamp::now(), runtime, entrypoint, schema },
+    ))
+}

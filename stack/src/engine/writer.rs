@@ -1,0 +1,239 @@
+//! A stack's one writer: commit, then send, then take answers, until the run is over.
+//!
+//! The lease only tells others when to take over. What keeps two writers apart is that each commit
+//! needs the version that its writer last saw.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use stackhand_dispatcher::Problem;
+use stackhand_protocol::Timestamp;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{APPLIED, Engine, RECHECK, RESOURCE, Result, STACK_BUSY, SUMMARY, TARGET, blocking};
+use crate::api::{self, Destroy, Event};
+use crate::machine::{Answer, Machine, Target};
+use crate::state::{Definition, Head, Phase, Step};
+use crate::template::Identity;
+
+const LEASE: Duration = Duration::from_secs(6);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+const EVENTS_KEPT: i64 = 20_000;
+
+pub(super) struct Writer {
+    engine: Engine,
+    machine: Machine,
+    version: i64,
+    definition: Option<Definition>,
+    /// Committed, and not sent yet.
+    steps: Vec<(String, Step)>,
+    /// The store's time at a moment of ours.
+    clock: (Timestamp, Instant),
+}
+
+fn busy(name: &str) -> Problem {
+    STACK_BUSY.because(format!("another apply or destroy is running on the stack {name}"))
+}
+
+impl Writer {
+    /// Takes the stack with a first commit, and goes on in the background.
+    pub(super) async fn start(
+        engine: &Engine,
+        machine: Machine,
+        version: i64,
+        definition: Option<Definition>,
+    ) -> Result<api::Stack> {
+        let clock = (engine.store().now().await?, Instant::now());
+        let mut writer =
+            Self { engine: engine.clone(), machine, version, definition, steps: Vec::new(), clock };
+        writer.commit(true, LEASE).await?;
+        let stack = writer.machine.head.view();
+        tokio::spawn(writer.run());
+        Ok(stack)
+    }
+
+    /// Boxed, since destroying a stack starts the writers of its addons.
+    fn run(mut self) -> BoxFuture<'static, ()> {
+        async move {
+            let (engine, name) = (self.engine.clone(), self.machine.head.identity.name.clone());
+            let ended = tokio::select! {
+                ended = self.drive() => ended,
+                () = engine.dispatcher.stopped() => return drop(self.commit(false, Duration::ZERO).await),
+            };
+            let Err(problem) = ended else {
+                tracing::info!(stack = name, status = %self.machine.head.status, "the run is over");
+                return drop(
+                    engine.store().tidy_stack(&name, self.machine.head.last_event - EVENTS_KEPT).await,
+                );
+            };
+            // The commit may or may not have happened, so the store says how to go on.
+            tracing::warn!(stack = name, %problem, "the writer lost its stack");
+            let retry = async {
+                while engine.resume(&name).await.is_err_and(|problem| problem.code != STACK_BUSY) {
+                    sleep(LEASE).await;
+                }
+            };
+            tokio::select! {
+                () = retry => {}
+                () = engine.dispatcher.stopped() => {}
+            }
+        }
+        .boxed()
+    }
+
+    async fn drive(&mut self) -> Result<()> {
+        if self.machine.phase() == Some(Phase::Destroy) {
+            self.destroy_addons().await?;
+        }
+        let mut answers = JoinSet::<(String, Answer)>::new();
+        loop {
+            self.machine.advance();
+            self.commit(false, LEASE).await?;
+            if self.machine.phase().is_none() {
+                return Ok(());
+            }
+            for (name, step) in self.steps.drain(..) {
+                let (engine, identity) = (self.engine.clone(), self.machine.head.identity.clone());
+                answers.spawn(async move {
+                    let answer = engine.perform(&identity, &name, &step).await;
+                    (name, answer)
+                });
+            }
+            // Answers that came during the commit share the next one.
+            let mut next = timeout(RENEW_EVERY, answers.join_next()).await.ok().flatten();
+            while let Some(joined) = next {
+                let (name, answer) =
+                    joined.map_err(|error| stackhand_dispatcher::Code::STORE_UNAVAILABLE.because(error))?;
+                self.machine.answer(&name, answer);
+                next = answers.try_join_next();
+            }
+        }
+    }
+
+    async fn destroy_addons(&mut self) -> Result<()> {
+        let (engine, name) = (self.engine.clone(), self.machine.head.identity.name.clone());
+        let mut destroying = std::pin::pin!(engine.destroy_owned_by(&name));
+        loop {
+            match timeout(RENEW_EVERY, &mut destroying).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(problem)) => {
+                    self.machine.refuse_destroy(problem.detail);
+                    return Ok(());
+                }
+                Err(_) => self.commit(false, LEASE).await?,
+            }
+        }
+    }
+
+    async fn commit(&mut self, is_first: bool, lease: Duration) -> Result<()> {
+        let (effects, now) = (self.machine.take_effects(), self.clock.0 + self.clock.1.elapsed());
+        if !effects.events.is_empty() {
+            self.machine.head.updated_at = now;
+        }
+        let head = &self.machine.head;
+        let mut commit = self.engine.store().change_stack(&head.identity.name);
+        for name in &effects.changed {
+            match self.machine.records.get(name) {
+                Some(record) => commit.put(&format!("{RESOURCE}{name}"), record),
+                None => commit.remove(&format!("{RESOURCE}{name}")),
+            }
+        }
+        for event in effects.events {
+            commit.event(event.sequence, &Event { time: now.to_string(), ..event });
+        }
+        effects.summary.iter().for_each(|summary| commit.put(SUMMARY, summary));
+        match &self.definition {
+            _ if head.run.is_none() => commit.remove(TARGET),
+            Some(definition) if is_first => commit.put(TARGET, definition),
+            _ => {}
+        }
+        match &self.definition {
+            _ if head.is_gone() => commit.remove(APPLIED),
+            Some(definition) if effects.applied => commit.put(APPLIED, definition),
+            _ => {}
+        }
+        // A commit that is cut short has taken its effects with it, so no later one may succeed.
+        let version = std::mem::replace(&mut self.version, -1);
+        if version < 0 || !commit.write(head, version, head.run.as_ref().map(|_| now + lease)).await? {
+            return Err(busy(&head.identity.name));
+        }
+        self.version = version + 1;
+        self.steps.extend(effects.steps);
+        self.engine.commits.send_replace(());
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// The head and its version, once no writer holds it. A dead writer's lease is waited out.
+    pub(super) async fn unheld(&self, name: &str) -> Result<(Option<Head>, i64)> {
+        let mut first_seen = None;
+        loop {
+            let Some(stored) = self.store().stack::<Head>(name).await? else { return Ok((None, 0)) };
+            if stored.lease_until <= Some(self.store().now().await?) {
+                return Ok((Some(stored.head), stored.version));
+            }
+            if *first_seen.get_or_insert(stored.version) != stored.version {
+                return Err(busy(name));
+            }
+            sleep(RECHECK / 2).await;
+        }
+    }
+
+    /// Takes over the runs whose writers have died, until the dispatcher stops.
+    pub(super) async fn resume_abandoned(&self) {
+        while timeout(LEASE / 3, self.dispatcher.stopped()).await.is_err() {
+            for name in self.store().abandoned_stacks().await.unwrap_or_default() {
+                match self.resume(&name).await {
+                    Ok(()) => tracing::info!(stack = name, "took over an interrupted run"),
+                    Err(problem) if problem.code == STACK_BUSY => {}
+                    Err(problem) => {
+                        tracing::warn!(stack = name, %problem, "cannot take over an interrupted run")
+                    }
+                }
+            }
+        }
+    }
+
+    async fn resume(&self, name: &str) -> Result<()> {
+        let (head, version) = self.unheld(name).await?;
+        let Some(head) = head.filter(|head| head.run.is_some()) else { return Ok(()) };
+        let definition = self.store().stack_part::<Definition>(name, TARGET).await?;
+        let target = match definition.clone() {
+            Some(definition) => match self.target(definition, head.identity.clone()).await {
+                Err(problem) if problem.code != super::INVALID_TEMPLATE => return Err(problem),
+                target => target.map_err(|problem| problem.detail),
+            },
+            None => Err("the stack has no template".to_owned()),
+        };
+        let applied = self.applied(&head.identity).await?;
+        let machine = Machine::new(head, self.records(name).await?, target, applied);
+        Writer::start(self, machine, version, definition).await.map(drop)
+    }
+
+    async fn target(&self, definition: Definition, identity: Identity) -> Result<Target> {
+        let limits = self.limits();
+        let (blueprint, definition) =
+            blocking(move || (definition.blueprint(&identity, &limits), definition)).await?;
+        let blueprint = blueprint.map_err(super::invalid)?;
+        Ok(Target { catalog: self.catalog(&blueprint.template, &definition).await?, blueprint })
+    }
+
+    async fn destroy_owned_by(&self, owner: &str) -> Result<()> {
+        for addons in self.list().await?.into_iter().filter(|stack| stack.owner.as_deref() == Some(owner)) {
+            let name = &addons.stack_name;
+            let mut commits = self.commits.subscribe();
+            self.destroy(name, Destroy::default()).await?;
+            while let Some(head) = self.head(name).await? {
+                if head.run.is_none() {
+                    return Err(STACK_BUSY
+                        .because(format!("its addons {name} remain: {}", head.reason.unwrap_or_default())));
+                }
+                let _ = timeout(RECHECK, commits.changed()).await;
+            }
+        }
+        Ok(())
+    }
+}

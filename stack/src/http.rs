@@ -1,0 +1,242 @@
+//! The routes of stacks and types.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stackhand_dispatcher::api::{Id, Params, read_body};
+use stackhand_dispatcher::{Code, Problem};
+use stackhand_protocol::fields::FieldError;
+
+use crate::Engine;
+use crate::api::{
+    Apply, Destroy, Details, Events, Outputs, Plan, Registration, Stacks, Started, Type, Types,
+};
+
+type Reply<T> = Result<Json<T>, Problem>;
+type Accepted<T> = Result<(StatusCode, Json<T>), Problem>;
+
+/// To be put behind the dispatcher's bearer tokens.
+pub fn router(engine: Engine) -> Router {
+    Router::new()
+        .route("/v1/stacks", get(list))
+        .route("/v1/stacks/{id}", get(show))
+        .route("/v1/stacks/{id}/plan", post(plan))
+        .route("/v1/stacks/{id}/apply", post(apply))
+        .route("/v1/stacks/{id}/destroy", post(destroy))
+        .route("/v1/stacks/{id}/outputs", get(outputs))
+        .route("/v1/stacks/{id}/events", get(events))
+        .route("/v1/types", get(types).post(register))
+        .route("/v1/types/{id}", get(describe).delete(deregister))
+        .route("/v1/registrations/{id}", get(registration))
+        .with_state(engine)
+}
+
+/// The description of those routes.
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    #[derive(utoipa::OpenApi)]
+    #[openapi(paths(list, show, plan, apply, destroy, outputs, events))]
+    struct StackRoutes;
+
+    #[derive(utoipa::OpenApi)]
+    #[openapi(paths(types, register, registration, describe, deregister))]
+    struct TypeRoutes;
+
+    <StackRoutes as utoipa::OpenApi>::openapi().merge_from(<TypeRoutes as utoipa::OpenApi>::openapi())
+}
+
+/// An empty body stands for `{}`.
+async fn read_json<T: DeserializeOwned + Default>(engine: &Engine, body: Body) -> Result<T, Problem> {
+    // There is room for a template, stubs and parameters, each grown by JSON's escapes.
+    let limits = engine.limits();
+    let bytes =
+        read_body(body, limits.template_size.saturating_mul(4), "four times limits.template_size").await?;
+    if !limits.allows_nesting(&bytes) {
+        return Err(stackhand_protocol::InvalidRequest::TooDeep(limits.nesting).into());
+    }
+    if bytes.is_empty() {
+        return Ok(T::default());
+    }
+    serde_json::from_slice(&bytes).map_err(|error| {
+        // The parser quotes a string of the wrong type, which may be a secret.
+        let cause = error.to_string();
+        let cause = match (cause.find('"'), cause.rfind('"')) {
+            (Some(first), Some(last)) => format!("{}{}", cause[..first].trim_end(), &cause[last + 1..]),
+            _ => cause,
+        };
+        Code::INVALID_REQUEST.because(format!("the body is wrong: {cause}"))
+    })
+}
+
+/// Lists the stacks.
+#[utoipa::path(
+    get, path = "/v1/stacks", tag = "stacks", operation_id = "stacks_list",
+    responses((status = 200, description = "OK", body = Stacks))
+)]
+async fn list(State(engine): State<Engine>) -> Reply<Stacks> {
+    Ok(Json(Stacks { stacks: engine.list().await? }))
+}
+
+/// Shows a stack, with its secrets masked.
+#[utoipa::path(
+    get, path = "/v1/stacks/{name}", tag = "stacks", operation_id = "stacks_show",
+    params(("name" = String, Path)),
+    responses((status = 200, description = "OK", body = Details))
+)]
+async fn show(State(engine): State<Engine>, Id(name): Id) -> Reply<Details> {
+    engine.show(&name).await.map(Json)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlanParams {
+    #[serde(default)]
+    refresh: bool,
+}
+
+/// Says what an apply would change.
+#[utoipa::path(
+    post, path = "/v1/stacks/{name}/plan", tag = "stacks", operation_id = "stacks_plan",
+    params(("name" = String, Path), ("refresh" = Option<bool>, Query)),
+    request_body = Apply, responses((status = 200, description = "OK", body = Plan))
+)]
+async fn plan(
+    State(engine): State<Engine>,
+    Id(name): Id,
+    Params(params): Params<PlanParams>,
+    body: Body,
+) -> Reply<Plan> {
+    engine.plan(&name, read_json(&engine, body).await?, params.refresh).await.map(Json)
+}
+
+/// Starts an apply. Follow it by the stack's events.
+#[utoipa::path(
+    post, path = "/v1/stacks/{name}/apply", tag = "stacks", operation_id = "stacks_apply",
+    params(("name" = String, Path)),
+    request_body = Apply, responses((status = 202, description = "Accepted", body = Started))
+)]
+async fn apply(State(engine): State<Engine>, Id(name): Id, body: Body) -> Accepted<Started> {
+    Ok((StatusCode::ACCEPTED, Json(engine.apply(&name, read_json(&engine, body).await?).await?)))
+}
+
+/// Starts to destroy a stack and its addons.
+#[utoipa::path(
+    post, path = "/v1/stacks/{name}/destroy", tag = "stacks", operation_id = "stacks_destroy",
+    params(("name" = String, Path)),
+    request_body = Destroy, responses((status = 202, description = "Accepted", body = Started))
+)]
+async fn destroy(State(engine): State<Engine>, Id(name): Id, body: Body) -> Accepted<Started> {
+    Ok((StatusCode::ACCEPTED, Json(engine.destroy(&name, read_json(&engine, body).await?).await?)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OutputsParams {
+    #[serde(default)]
+    reveal: bool,
+}
+
+/// Gives a stack's outputs. Secrets are masked unless `reveal` is true.
+#[utoipa::path(
+    get, path = "/v1/stacks/{name}/outputs", tag = "stacks", operation_id = "stacks_outputs",
+    params(("name" = String, Path), ("reveal" = Option<bool>, Query)),
+    responses((status = 200, description = "OK", body = Outputs))
+)]
+async fn outputs(
+    State(engine): State<Engine>,
+    Id(name): Id,
+    Params(params): Params<OutputsParams>,
+) -> Reply<Outputs> {
+    Ok(Json(Outputs { outputs: engine.outputs(&name, params.reveal).await? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EventsParams {
+    #[serde(default)]
+    after: i64,
+    wait: Option<String>,
+}
+
+/// Gives up to 1,000 events, oldest first, and can wait for the next.
+#[utoipa::path(
+    get, path = "/v1/stacks/{name}/events", tag = "stacks", operation_id = "stacks_events",
+    params(("name" = String, Path), ("after" = Option<i64>, Query), ("wait" = Option<String>, Query)),
+    responses((status = 200, description = "OK", body = Events))
+)]
+async fn events(
+    State(engine): State<Engine>,
+    Id(name): Id,
+    Params(params): Params<EventsParams>,
+) -> Reply<Events> {
+    let patience = params.wait.map_or(Ok(Duration::ZERO), |wait| {
+        wait.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&wait))
+    });
+    let patience = patience.map_err(|_| FieldError::new("wait", "must be a duration, such as 30s"))?;
+    Ok(Json(Events { events: engine.events(&name, params.after, patience).await? }))
+}
+
+/// Lists the registered types.
+#[utoipa::path(
+    get, path = "/v1/types", tag = "types", operation_id = "types_list",
+    responses((status = 200, description = "OK", body = Types))
+)]
+async fn types(State(engine): State<Engine>) -> Reply<Types> {
+    Ok(Json(Types { types: engine.types().await? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct RegisterParams {
+    type_name: Option<String>,
+}
+
+/// Starts to register a provider package.
+#[utoipa::path(
+    post, path = "/v1/types", tag = "types", operation_id = "types_register",
+    params(("TypeName" = Option<String>, Query)),
+    request_body(content_type = "application/zip"), responses((status = 202, description = "Accepted", body = Registration))
+)]
+async fn register(
+    State(engine): State<Engine>,
+    Params(params): Params<RegisterParams>,
+    body: Body,
+) -> Accepted<Registration> {
+    let zip = read_body(body, engine.limits().package_size, "limits.package_size").await?;
+    Ok((StatusCode::ACCEPTED, Json(engine.register(zip, params.type_name).await?)))
+}
+
+/// Shows how a registration stands.
+#[utoipa::path(
+    get, path = "/v1/registrations/{token}", tag = "types", operation_id = "types_registration",
+    params(("token" = String, Path)),
+    responses((status = 200, description = "OK", body = Registration))
+)]
+async fn registration(State(engine): State<Engine>, Id(token): Id) -> Reply<Registration> {
+    engine.registration(&token).await.map(Json)
+}
+
+/// Shows a type's versions and schema.
+#[utoipa::path(
+    get, path = "/v1/types/{name}", tag = "types", operation_id = "types_describe",
+    params(("name" = String, Path)),
+    responses((status = 200, description = "OK", body = Type))
+)]
+async fn describe(State(engine): State<Engine>, Id(name): Id) -> Reply<Type> {
+    engine.describe(&name).await.map(Json)
+}
+
+/// Removes a type that no stack uses.
+#[utoipa::path(
+    delete, path = "/v1/types/{name}", tag = "types", operation_id = "types_deregister",
+    params(("name" = String, Path)),
+    responses((status = 200, description = "OK", body = Type))
+)]
+async fn deregister(State(engine): State<Engine>, Id(name): Id) -> Reply<Type> {
+    engine.deregister(&name).await.map(Json)
+}

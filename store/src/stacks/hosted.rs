@@ -1,0 +1,173 @@
+//! What workers host for stacks: services, functions and registered types, and their packages.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stackhand_protocol::Timestamp;
+
+use crate::sql::Column::Plain;
+use crate::sql::{Table, Write};
+use crate::{Result, Store};
+
+const HOSTED: Table = Table { name: "hosted", columns: &[Plain("shelf")] };
+/// Small enough that no statement comes near its time limit.
+const PIECE_BYTES: usize = 4 << 20;
+
+/// A record that is found by its id, or listed with the others on its shelf. A stored format.
+pub trait Hosted: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+
+    fn id(&self) -> String;
+
+    fn shelf(&self) -> &str {
+        ""
+    }
+}
+
+/// A service or a function. Stacks may share a name: each then has its own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Deployment {
+    pub arn: String,
+    pub stack_id: String,
+    pub physical_id: String,
+    /// The request that last wrote it, which names its code too.
+    pub revision: String,
+    /// As in the template, but a zip is in the package named `revision`, and `Code` then says `Stored`.
+    pub properties: Value,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RegisteredType {
+    pub name: String,
+    /// Oldest first. The last one is in force.
+    pub versions: Vec<TypeVersion>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TypeVersion {
+    /// The id of its package, which is its registration token.
+    pub package: String,
+    pub digest: String,
+    pub created_at: Timestamp,
+    pub runtime: String,
+    pub entrypoint: String,
+    pub schema: Value,
+}
+
+/// What hosted thing a request is for. It rides in the request, so it is a wire format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Target {
+    /// The request is about a service or a function itself.
+    Deployment { region: String, account: String },
+    /// A function is to answer it.
+    Function { arn: String, stack_id: String, queued_at: Timestamp },
+    /// The provider of its registered type is to answer it.
+    Provider,
+    /// That provider is to read a resource, and its properties are compared but at the pointers in `ignore`.
+    Read { physical_id: String, ignore: Vec<String> },
+}
+
+impl Target {
+    pub const FIELD: &str = "StackhandTarget";
+}
+
+impl Deployment {
+    pub fn id_of(arn: &str, stack_id: &str) -> String {
+        format!("{arn} {stack_id}")
+    }
+}
+
+impl Hosted for Deployment {
+    const KIND: &'static str = "deployment";
+
+    fn id(&self) -> String {
+        Self::id_of(&self.arn, &self.stack_id)
+    }
+
+    fn shelf(&self) -> &str {
+        &self.arn
+    }
+}
+
+impl Hosted for RegisteredType {
+    const KIND: &'static str = "type";
+
+    fn id(&self) -> String {
+        self.name.clone()
+    }
+}
+
+fn place<T: Hosted>(id: &str) -> String {
+    format!("{}/{id}", T::KIND)
+}
+
+impl Store {
+    /// The record and its version.
+    pub async fn hosted<T: Hosted>(&self, id: &str) -> Result<Option<(T, i64)>> {
+        let place = place::<T>(id);
+        let rows = self
+            .core
+            .db
+            .fetch("SELECT state, version FROM hosted WHERE id = $1", vec![place.as_str().into()])
+            .await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        Ok(Some((self.keyring().open_json(&place, &row.get::<Vec<u8>>(0)?)?, row.get(1)?)))
+    }
+
+    pub async fn hosted_on<T: Hosted>(&self, shelf: &str) -> Result<Vec<T>> {
+        let sql = "SELECT id, state FROM hosted WHERE shelf = $1 ORDER BY id";
+        let rows = self.core.db.fetch(sql, vec![place::<T>(shelf).into()]).await?;
+        rows.iter()
+            .map(|row| self.keyring().open_json(&row.get::<String>(0)?, &row.get::<Vec<u8>>(1)?))
+            .collect()
+    }
+
+    /// What `arn` means to a stack: its own service or function, or else those of other stacks.
+    pub async fn deployments(&self, arn: &str, stack_id: &str) -> Result<Vec<Deployment>> {
+        match self.hosted(&Deployment::id_of(arn, stack_id)).await? {
+            Some((own, _)) => Ok(vec![own]),
+            None => self.hosted_on(arn).await,
+        }
+    }
+
+    /// Writes the record if it is still at `version`, which is 0 for a new one.
+    pub async fn host<T: Hosted>(&self, record: &T, version: i64) -> Result<bool> {
+        let id = place::<T>(&record.id());
+        let state = self.keyring().seal_json(&id, record);
+        let row = Write { id, version: version + 1, state, columns: vec![place::<T>(record.shelf()).into()] };
+        Ok(!self.core.db.save(&HOSTED, vec![row]).await?.is_empty())
+    }
+
+    pub async fn unhost<T: Hosted>(&self, record: &T) -> Result<()> {
+        self.core
+            .db
+            .execute("DELETE FROM hosted WHERE id = $1", vec![place::<T>(&record.id()).into()])
+            .await
+            .map(drop)
+    }
+
+    /// An id always stands for the same bytes, so a second put only completes the first.
+    pub async fn put_package(&self, id: &str, zip: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO packages (id, piece, bytes) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        for (piece, bytes) in zip.chunks(PIECE_BYTES).enumerate() {
+            let sealed = self.keyring().seal(&format!("package/{id}/{piece}"), bytes.to_vec());
+            self.core.db.execute(sql, vec![id.into(), piece.into(), sealed.into()]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn package(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT bytes FROM packages WHERE id = $1 AND piece = $2";
+        let mut zip = Vec::new();
+        for piece in 0_usize.. {
+            let rows = self.core.db.fetch(sql, vec![id.into(), piece.into()]).await?;
+            let Some(row) = rows.first() else { break };
+            zip.extend(self.keyring().open(&format!("package/{id}/{piece}"), &row.get::<Vec<u8>>(0)?)?);
+        }
+        Ok((!zip.is_empty()).then_some(zip))
+    }
+
+    pub async fn remove_package(&self, id: &str) -> Result<()> {
+        self.core.db.execute("DELETE FROM packages WHERE id = $1", vec![id.into()]).await.map(drop)
+    }
+}
