@@ -23,7 +23,7 @@ x-connections: &connections
 services:
   dispatcher:
     <<: *stackhand
-    command: [dispatcher, -c, /etc/stackhand/stackhand.toml]
+    command: [dispatcher, -c, /etc/stackhand/dispatcher.toml]
     ports: ["127.0.0.1:8080:8080"]
     environment:
       <<: *connections
@@ -32,7 +32,7 @@ services:
 
   worker:
     <<: *stackhand
-    command: [worker, -c, /etc/stackhand/stackhand.toml]
+    command: [worker, -c, /etc/stackhand/worker.toml]
     environment: *connections
     deploy: {replicas: 2}
     # worker.drain, and time to hand work back.

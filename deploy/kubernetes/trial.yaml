@@ -149,6 +149,12 @@ spec:
                 secretKeyRef:
                   name: "stackhand-keys"
                   key: api-tokens
+            - name: STACKHAND__DISPATCHER__READ_ONLY_TOKENS
+              valueFrom:
+                secretKeyRef:
+                  name: "stackhand-keys"
+                  key: read-only-tokens
+                  optional: true
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

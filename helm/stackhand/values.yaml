@@ -36,6 +36,8 @@ keys:
   signing: []
   encryption: []
   apiTokens: []
+  # For those who may only look. Never generated; read-only-tokens in the Secret.
+  readOnlyTokens: []
 
 # Sections of Stackhand's own configuration, spelled as there. This goes into a ConfigMap: no secrets.
 config:

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -72,11 +73,12 @@ def send(release, deployment, token, resource_type):
     return json.loads(kubectl("exec", f"deployment/{deployment}", "--", *client, *request, "--properties={}"))["Data"]
 
 
-def until(what, is_true):
+def until(what, look):
     limit = time.monotonic() + PATIENCE
-    while not is_true():
+    while not (found := look()):
         assert time.monotonic() < limit, f"timed out waiting until {what}"
         time.sleep(1)
+    return found
 
 
 def settle(deployment, selector, replicas):
@@ -89,7 +91,7 @@ class Load:
 
     def __init__(self, release):
         defaults = yaml.safe_load((CHART / "values.yaml").read_text())["podDefaults"]
-        variables = {"URL": f"http://{release}:8080", "API_TOKEN": keys(release)["api-tokens"]}
+        variables = {"STACKHAND_URL": f"http://{release}:8080", "STACKHAND_API_TOKEN": keys(release)["api-tokens"]}
         container = {
             "name": "load",
             "image": IMAGE,
@@ -107,16 +109,28 @@ class Load:
         log = kubectl("logs", "load").splitlines()
         return [line.removeprefix(f"{kind} ") for line in log if line.startswith(f"{kind} ")]
 
+    def answers(self):
+        return [json.loads(line) for line in self.lines("answer")]
+
+    def call(self, *arguments):
+        return json.loads(kubectl("exec", "load", "--", "stackhand", "--json", *arguments))
+
     def goes_on(self, after):
         """Waits for fresh answers, so that no step passes with the load at a standstill."""
         enough = len(self.lines("answer")) + 12
-        until(f"answers arrive after {after}", lambda: len(self.lines("answer")) >= enough)
+
+        def has_enough():
+            errors = self.lines("error")
+            assert len(errors) < 200, f"calls keep failing: {errors[-1]}"
+            return len(self.lines("answer")) >= enough
+
+        until(f"answers arrive after {after}", has_enough)
         print(f"\n  {after}: {enough} answers, {len(self.lines('error'))} calls repeated", end="", file=sys.stderr)
 
     def finish(self):
         kubectl("exec", "load", "--", "touch", "/tmp/stop")
         kubectl("wait", "pod/load", "--for=jsonpath={.status.phase}=Succeeded", TIMEOUT)
-        return self.lines("sent"), [json.loads(line) for line in self.lines("answer")]
+        return self.lines("sent"), self.answers()
 
 
 def setUpModule():
@@ -194,11 +208,24 @@ class Cluster(unittest.TestCase):
             kubectl("scale", "deployment/fleet-worker-main", f"--replicas={replicas}")
             settle("fleet-worker-main", workers, replicas)
             load.goes_on(f"scaling to {replicas}")
+        self.assertEqual({answer["Data"]["Attempt"] for answer in load.answers()}, {"1"}, "a drain cut a handler short")
 
-        for deployment, selector, replicas in (("fleet-worker-main", workers, 3), ("fleet-dispatcher", dispatchers, 2)):
-            kubectl("delete", "pod", next(iter(pods(selector))), "--force", "--grace-period=0")
-            settle(deployment, selector, replicas)
-            load.goes_on(f"a forced delete in {deployment}")
+        # The first attempt at this one never ends, so its worker is sure to die with work in hand.
+        held = ["send", "create", "--token=queue:resources", "--type=Custom::Slow", "--request-id=held"]
+        held += ['--properties={"Mark": "held"}', "--timeout=5m"]
+        load.call(*held, "--no-wait")
+        holder = until(
+            "a worker holds the request",
+            lambda: re.search(r"fleet-worker-main-[\w-]+", json.dumps(load.call("ops", "show", "held"))),
+        )
+        kubectl("delete", "pod", holder[0], "--force", "--grace-period=0")
+        self.assertEqual(load.call(*held)["Data"]["Attempt"], "2")
+        settle("fleet-worker-main", workers, 3)
+        load.goes_on("a worker's forced delete")
+
+        kubectl("delete", "pod", next(iter(pods(dispatchers))), "--force", "--grace-period=0")
+        settle("fleet-dispatcher", dispatchers, 2)
+        load.goes_on("a dispatcher's forced delete")
 
         sent, answers = load.finish()
         self.assertEqual([answer for answer in answers if answer["Status"] != "SUCCESS"], [])

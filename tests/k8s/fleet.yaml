@@ -18,7 +18,7 @@ pools:
         request=$(cat)
         mark=$(echo "$request" | sed 's/.*"Mark":"\([^"]*\)".*/\1/')
         attempt=$(echo "$request" | sed 's/.*"Attempt":\([0-9]*\).*/\1/')
-        sleep 4
+        if [ "$mark $attempt" = "held 1" ]; then sleep 600; else sleep 4; fi
         echo "{\"Data\": {\"Mark\": \"$mark\", \"Attempt\": \"$attempt\", \"Edition\": \"$EDITION\"}}"
 
   side:

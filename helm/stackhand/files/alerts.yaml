@@ -10,6 +10,14 @@ groups:
           summary: A request has {{ $value | humanizeDuration }} left, and will fail at its deadline.
           description: Look for a slow handler in the workers' logs, or for a pool with no free slot.
 
+      # The dispatcher also sees requests that no worker has taken yet.
+      - alert: StackhandOperationDeadlineNear
+        expr: min by (job, namespace) (stackhand_operation_deadline_remaining_seconds{job="stackhand"}) < 20
+        labels: {severity: warning}
+        annotations:
+          summary: An operation has {{ $value | humanizeDuration }} left, and will fail at its deadline.
+          description: "`stackhand ops list` shows what is pending, and `stackhand ops show` how far it came."
+
       - alert: StackhandDeadLetters
         expr: sum by (job, namespace, queue) (increase(stackhand_dead_letters_total{job="stackhand"}[15m])) > 0
         labels: {severity: warning}

@@ -34,6 +34,9 @@ envFrom: {{- toYaml . | nindent 2 }}
     secretKeyRef:
       name: {{ $root.Values.keys.existingSecret | default (printf "%s-keys" (include "stackhand.fullname" $root)) | quote }}
       key: {{ last . }}
+      {{- if eq (last .) "read-only-tokens" }}
+      optional: true
+      {{- end }}
 {{- end -}}
 
 {{/* The URL of `store` or `amqp`, if it has one. Takes (list ROOT SECTION). */}}
@@ -61,6 +64,7 @@ envFrom: {{- toYaml . | nindent 2 }}
 {{- if ne $it.command "worker" -}}
   {{- $parts = append $parts (include "stackhand.keyVariable" (list $root "STACKHAND__DISPATCHER__SIGNING_KEYS" "signing-keys")) -}}
   {{- $parts = append $parts (include "stackhand.keyVariable" (list $root "STACKHAND__DISPATCHER__API_TOKENS" "api-tokens")) -}}
+  {{- $parts = append $parts (include "stackhand.keyVariable" (list $root "STACKHAND__DISPATCHER__READ_ONLY_TOKENS" "read-only-tokens")) -}}
 {{- end -}}
 {{- with $it.env }}{{ $parts = append $parts (toYaml .) }}{{ end -}}
 {{- compact $parts | join "\n" | default "[]" -}}

@@ -30,7 +30,7 @@
   {{- if and (eq .mode "trial") (gt (len .pools) 1) }}
       A trial is one pod, so it has one pool. Set mode to fleet or workers, or merge the pools.
   {{- end }}
-  {{- if and .keys.existingSecret (or .keys.signing .keys.encryption .keys.apiTokens) }}
+  {{- if and .keys.existingSecret (or .keys.signing .keys.encryption .keys.apiTokens .keys.readOnlyTokens) }}
       keys.existingSecret is set, so the lists under keys would be ignored. Remove one or the other.
   {{- end }}
   {{- if and .ingress.enabled (eq .mode "workers") }}

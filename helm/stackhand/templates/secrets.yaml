@@ -15,6 +15,9 @@ data:
   {{- range $key, $given := dict "signing-keys" .signing "encryption-keys" .encryption "api-tokens" .apiTokens }}
   {{ $key }}: {{ join "," $given | b64enc | default (get $kept $key) | default (randAlphaNum 48 | b64enc) | quote }}
   {{- end }}
+  {{- with .readOnlyTokens }}
+  read-only-tokens: {{ join "," . | b64enc | quote }}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- if or .Values.store.url .Values.amqp.url }}

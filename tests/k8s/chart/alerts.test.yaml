@@ -6,6 +6,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'stackhand_deadline_remaining_seconds{job="stackhand"}', values: "Inf 50 Inf 3000 Inf"}
+      - {series: 'stackhand_operation_deadline_remaining_seconds{job="stackhand"}', values: "Inf 50 Inf"}
       - {series: 'stackhand_dead_letters_total{job="stackhand",queue="q"}', values: "3x10"}
       - {series: 'stackhand_replies_total{job="stackhand",result="retried"}', values: "0+5x10"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="q",pod="old"}', values: "1 1 0 stale"}
@@ -18,6 +19,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'stackhand_deadline_remaining_seconds{job="stackhand"}', values: "310-60x5"}
+      - {series: 'stackhand_operation_deadline_remaining_seconds{job="stackhand"}', values: "310-60x5"}
       - {series: 'stackhand_dead_letters_total{job="stackhand",queue="q"}', values: "0 0 1x3"}
       - {series: 'stackhand_replies_total{job="stackhand",result="refused"}', values: "0 0 1x3"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="cut-off"}', values: "1 0x4"}
@@ -27,6 +29,7 @@ tests:
         eval_time: 5m
         exp_samples:
           - {labels: '{alertname="StackhandDeadlineNear"}', value: 1}
+          - {labels: '{alertname="StackhandOperationDeadlineNear"}', value: 1}
           - {labels: '{alertname="StackhandDeadLetters",queue="q"}', value: 1}
           - {labels: '{alertname="StackhandRepliesRefused"}', value: 1}
           - {labels: '{alertname="StackhandQueueHasNoConsumer",queue="cut-off"}', value: 1}

@@ -26,7 +26,7 @@ PASSED_THROUGH = {
 
 
 def check(file, variables):
-    secrets = {name: URLS.get(name, "k" * 32) for name in variables}
+    secrets = {name: URLS.get(name, name * 2) for name in variables}
     run(STACKHAND, "config", "check", "-c", file, env={"PATH": os.environ["PATH"], **CLOUD, **secrets})
 
 
