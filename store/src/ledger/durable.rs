@@ -33,6 +33,7 @@ const REQUESTS: Table = Table {
         Plain("run_at"),
         Plain("send_at"),
         Plain("rescue_at"),
+        Plain("finished_at"),
     ],
 };
 
@@ -243,6 +244,7 @@ fn request_row(keyring: &Keyring, key: Key, version: i64, entry: &Entry, body: O
         schedule.run_at.into(),
         schedule.send_at.into(),
         schedule.rescue_at.into(),
+        entry.recorded_at.into(),
     ];
     Write { state: keyring.seal_json(&state_place(&id), entry), id, version, columns }
 }

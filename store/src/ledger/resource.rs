@@ -120,7 +120,7 @@ impl Resource {
             }
             RequestType::Update => self.create = None,
             RequestType::Delete => {
-                self.delete_sent_at = self.delete_sent_at.max(Some(sent_at));
+                self.note_delete(entry);
                 // The old half of a replacement goes while the new half lives on.
                 if let (true, Ruling::Run { physical_id }) = (succeeded, self.rule(entry)) {
                     self.outputs.take_if(|outputs| physical_id.is_none_or(|id| id == outputs.physical_id));
@@ -130,6 +130,13 @@ impl Resource {
         if succeeded && entry.subject.request_type != RequestType::Delete {
             let (physical_id, data) = (reply.physical_id().to_owned(), reply.data().clone());
             self.outputs = Some(Outputs { physical_id, data, no_echo: reply.no_echo() });
+        }
+    }
+
+    /// A Delete counts from its first call on, since it may lose its place before it is answered.
+    pub(super) fn note_delete(&mut self, entry: &Entry) {
+        if entry.subject.request_type == RequestType::Delete {
+            self.delete_sent_at = self.delete_sent_at.max(Some(entry.deadline.sent_at));
         }
     }
 
