@@ -1,0 +1,132 @@
+//! What is asked of the fleet, and so what the right results are: a function of the seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use stackhand_protocol::RequestType;
+
+use super::schedule::LEASE;
+
+pub(super) const REFUSAL: &str = "refused on purpose";
+pub(super) const INVENTED_ID: &str = "invented";
+
+/// The requests of one resource.
+pub(super) struct Life {
+    pub(super) is_direct: bool,
+    pub(super) is_cloudformation: bool,
+    pub(super) create: Order,
+    /// Sent all at once, when the Create is answered.
+    pub(super) updates: Vec<Order>,
+    /// Sent when the Updates are answered or, if there are none, without waiting for the Create.
+    pub(super) delete: Order,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Order {
+    pub(super) id: String,
+    pub(super) resource: String,
+    pub(super) kind: RequestType,
+    pub(super) terms: (i64, i64),
+    pub(super) sleep: Duration,
+    pub(super) script: Script,
+    pub(super) duplicate: Option<Duplicate>,
+    /// How many replies its URL refuses with a 503, if it is the reply server's.
+    pub(super) refused_replies: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Script {
+    Succeed,
+    RetryOnce,
+    Poll(usize),
+    Fail,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Duplicate {
+    pub(super) after: Duration,
+    pub(super) has_own_url: bool,
+}
+
+/// Exactly `operations` requests for the API, and a quarter as many straight for the queue.
+pub(super) fn draw(rng: &mut Rng, operations: usize) -> Vec<Life> {
+    let mut lives = Vec::new();
+    for (is_direct, mut left) in [(false, operations), (true, operations / 4)] {
+        while left > 0 {
+            let wanted = if rng.u8(..25) == 0 { 2 } else { rng.usize(4..=6) };
+            let requests = if left < wanted + 2 { left } else { wanted };
+            lives.push(Life::draw(rng, &format!("Thing{}", lives.len()), is_direct, requests - 2));
+            left -= requests;
+        }
+    }
+    rng.shuffle(&mut lives);
+    lives
+}
+
+impl Life {
+    fn draw(rng: &mut Rng, resource: &str, is_direct: bool, updates: usize) -> Self {
+        let mut order = |kind, number| Order::draw(rng, resource, kind, number);
+        let (mut create, delete) = (order(RequestType::Create, 0), order(RequestType::Delete, 0));
+        let updates: Vec<_> = (0..updates).map(|number| order(RequestType::Update, number)).collect();
+        if updates.is_empty() {
+            // A queue stamps a copy with a later time, which would leave the order of the two open.
+            create.duplicate = None;
+            create.sleep += Duration::from_millis(500);
+        }
+        Self { is_direct, is_cloudformation: rng.bool(), create, updates, delete }
+    }
+}
+
+impl Order {
+    fn draw(rng: &mut Rng, resource: &str, kind: RequestType, number: usize) -> Self {
+        let script = match rng.u16(..1000) {
+            0..50 => Script::RetryOnce,
+            50..100 => Script::Poll(rng.usize(1..=3)),
+            100..102 if kind == RequestType::Update => Script::Fail,
+            _ => Script::Succeed,
+        };
+        let sleep = if rng.u8(..100) == 0 { LEASE * 4 / 3 } else { Duration::from_millis(rng.u64(..200)) };
+        let duplicate = Duplicate { after: Duration::from_millis(rng.u64(..400)), has_own_url: rng.bool() };
+        Self {
+            id: format!("{resource}-{kind}{number}"),
+            resource: resource.to_owned(),
+            kind,
+            terms: (rng.i64(0..1 << 40), rng.i64(0..1 << 40)),
+            sleep,
+            script,
+            duplicate: (rng.u8(..5) == 0).then_some(duplicate),
+            refused_replies: if rng.u8(..30) == 0 { rng.usize(1..=6) } else { 0 },
+        }
+    }
+
+    pub(super) fn sum(&self) -> i64 {
+        self.terms.0 + self.terms.1
+    }
+
+    /// How often the handler is called if nothing goes wrong.
+    pub(super) fn calls(&self) -> usize {
+        match self.script {
+            Script::Succeed | Script::Fail => 1,
+            Script::RetryOnce => 2,
+            Script::Poll(polls) => 1 + polls,
+        }
+    }
+
+    /// What makes `Test::Puppet` follow the script.
+    pub(super) fn properties(&self, journal: &str) -> Value {
+        let (a, b) = self.terms;
+        let mut properties =
+            json!({"Journal": journal, "A": a, "B": b, "SleepMs": self.sleep.as_millis() as u64});
+        match self.script {
+            Script::Succeed => {}
+            Script::Poll(polls) => properties["Polls"] = polls.into(),
+            Script::Fail => properties["Results"] = json!([{"Status": "FAILED", "Reason": REFUSAL}]),
+            Script::RetryOnce => {
+                let busy = json!({"Status": "FAILED", "Reason": "busy", "Retry": true});
+                properties["Results"] = json!([busy, {"Data": {"Sum": self.sum()}}]);
+            }
+        }
+        properties
+    }
+}
