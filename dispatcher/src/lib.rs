@@ -3,6 +3,7 @@
 //! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
 
 pub mod api;
+mod console;
 mod correlator;
 mod dead_letters;
 mod dispatcher;

@@ -38,6 +38,7 @@ pub fn router(dispatcher: &Dispatcher, more: Router) -> Router {
         .route("/v1/responses/{id}", post(responses::take).put(responses::take))
         .with_state(dispatcher.clone())
         .merge(guarded)
+        .merge(crate::console::routes())
         .fallback(async || Code::NOT_FOUND.because("there is no such route"))
         .method_not_allowed_fallback(async || {
             Code::METHOD_NOT_ALLOWED.because("the route does not take this method")

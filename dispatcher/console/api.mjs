@@ -1,0 +1,105 @@
+// Calls the API. The token lives in this tab alone and never in a cookie, so no other site can borrow it.
+
+/**
+ * @typedef {{Time: string, Event: string, By?: string, Detail?: string}} Step
+ * @typedef {Record<string, unknown>} Values
+ * @typedef {object} Operation
+ * @property {string} RequestId
+ * @property {string} Status
+ * @property {string} [Reason]
+ * @property {string} [PhysicalResourceId]
+ * @property {Values} [Data]
+ * @property {boolean} NoEcho
+ * @property {string} RequestType
+ * @property {string} ResourceType
+ * @property {string} LogicalResourceId
+ * @property {string} StackId
+ * @property {string} [StackName]
+ * @property {string} ServiceToken
+ * @property {string} Dialect
+ * @property {string} Source
+ * @property {string} CreatedAt
+ * @property {string} Deadline
+ * @property {string} [FinishedAt]
+ * @property {string} [ReplyError]
+ * @property {number} [Attempts]
+ * @property {string} [WaitingFor]
+ * @property {Step[]} [Timeline]
+ * @property {string} [Output]
+ * @property {{ResourceProperties?: Values, OldResourceProperties?: Values}} [Request]
+ */
+/** @typedef {Record<string, string | null | undefined>} Query */
+
+const TOKEN = "stackhand.token";
+const PATIENCE_MS = 20_000;
+let clockOffset = 0;
+
+export class ApiError extends Error {
+  /**
+   * @param {string} code
+   * @param {string} detail
+   */
+  constructor(code, detail) {
+    super(detail);
+    this.code = code;
+  }
+}
+
+/** @param {string | null} token */
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN);
+  else sessionStorage.setItem(TOKEN, token);
+}
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
+/** The dispatcher's clock, so that a laptop's wrong one moves no deadline. */
+export const now = () => Date.now() + clockOffset;
+
+/**
+ * Each segment stays one segment, whatever it holds. Empty parameters are left out.
+ * @param {string[]} segments
+ * @param {Query} query
+ */
+export function address(segments, query = {}) {
+  const search = new URLSearchParams();
+  for (const [name, value] of Object.entries(query)) {
+    if (value) search.set(name, value);
+  }
+  return segments.map(encodeURIComponent).join("/") + (search.size > 0 ? `?${search}` : "");
+}
+
+/**
+ * @param {"GET" | "POST" | "DELETE"} method
+ * @param {string[]} segments The path after `/v1/`.
+ * @param {Query} [query]
+ * @param {object} [body]
+ * @returns {Promise<any>}
+ */
+export async function call(method, segments, query, body) {
+  const headers = new Headers(body && { "Content-Type": "application/json" });
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
+  const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE_MS) };
+  let response, answer;
+  try {
+    response = await fetch(`v1/${address(segments, query)}`, options);
+    answer = JSON.parse(await response.text(), keepLongIntegers);
+  } catch {
+    throw new ApiError("unreachable", "the dispatcher does not answer");
+  }
+  // The header counts whole seconds, so a small difference says nothing.
+  const offset = Date.parse(response.headers.get("Date") ?? "") - Date.now();
+  clockOffset = Math.abs(offset) > 3000 ? offset : 0;
+  if (!response.ok) throw new ApiError(answer.code, answer.detail);
+  return answer;
+}
+
+/**
+ * An account id of twenty digits must not be shown rounded.
+ * @param {string} _key
+ * @param {unknown} value
+ * @param {{source?: string}} [context]
+ */
+function keepLongIntegers(_key, value, { source = "" } = {}) {
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+}

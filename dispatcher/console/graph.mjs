@@ -1,0 +1,90 @@
+// A stack's resources from left to right, each after those that it depends on.
+
+import { h, svg } from "./dom.mjs";
+import { words } from "./format.mjs";
+import { toneOf } from "./widgets.mjs";
+
+/**
+ * @typedef {{LogicalResourceId: string, ResourceType: string, PhysicalResourceId?: string, Status: string,
+ *   Reason?: string, Stubbed: boolean, DependsOn?: string[]}} Resource
+ * @typedef {{x: number, y: number}} Place
+ */
+
+const [WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP] = [204, 66, 56, 16];
+
+/**
+ * @param {Resource[]} resources
+ * @returns {Resource[][]}
+ */
+function columnsOf(resources) {
+  const columns = [];
+  for (let left = resources; left.length > 0; ) {
+    const unplaced = new Set(left.map((resource) => resource.LogicalResourceId));
+    const ready = left.filter(({ DependsOn = [] }) => !DependsOn.some((name) => unplaced.has(name)));
+    // During an update, old and new dependencies together can form a circle.
+    const column = ready.length > 0 ? ready : left;
+    columns.push(column);
+    left = left.filter((resource) => !column.includes(resource));
+  }
+  return columns;
+}
+
+/**
+ * Puts each resource near those that it depends on, so that few links cross.
+ * @param {Resource[][]} columns
+ * @param {number} rows
+ */
+function arrange(columns, rows) {
+  /** @type {Map<string, Place>} */
+  const places = new Map();
+  const pull = (/** @type {Resource} */ { DependsOn = [] }) =>
+    DependsOn.reduce((sum, name) => sum + (places.get(name)?.y ?? 0), 0) / (DependsOn.length || 1);
+  columns.forEach((column, index) => {
+    column.toSorted((a, b) => pull(a) - pull(b)).forEach(({ LogicalResourceId }, row) => {
+      const y = (row + (rows - column.length) / 2) * (HEIGHT + ROW_GAP);
+      places.set(LogicalResourceId, { x: index * (WIDTH + COLUMN_GAP), y });
+    });
+  });
+  return places;
+}
+
+/**
+ * @param {Place} from
+ * @param {Place} to
+ */
+function link(from, to) {
+  const [start, end, bend] = [from.y + HEIGHT / 2, to.y + HEIGHT / 2, to.x - COLUMN_GAP / 2];
+  const curve = `M${from.x + WIDTH} ${start}H${to.x - COLUMN_GAP}C${bend} ${start} ${bend} ${end} ${to.x - 2} ${end}`;
+  return svg("path", { class: "link", d: `${curve}m-5 -4l5 4l-5 4` });
+}
+
+/**
+ * @param {string} text
+ * @param {number} most
+ */
+const fit = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+/**
+ * @param {Resource[]} resources
+ * @param {(resource: Resource) => string | undefined} hrefOf
+ */
+export function graph(resources, hrefOf) {
+  const columns = columnsOf(resources);
+  const rows = Math.max(...columns.map((column) => column.length));
+  const places = arrange(columns, rows);
+  const at = (/** @type {string} */ name) => places.get(name) ?? { x: 0, y: 0 };
+  const links = resources.flatMap(({ LogicalResourceId, DependsOn = [] }) =>
+    DependsOn.filter((name) => places.has(name)).map((name) => link(at(name), at(LogicalResourceId))));
+  const nodes = columns.flat().map((resource) => {
+    const { LogicalResourceId: name, ResourceType, Status, Stubbed } = resource;
+    const [href, transform] = [hrefOf(resource), `translate(${at(name).x} ${at(name).y})`];
+    return svg(href ? "a" : "g", { class: `node ${toneOf(Status)}`, "data-key": name, href, transform },
+      svg("title", {}, `${name} (${ResourceType})`),
+      svg("rect", { width: WIDTH, height: HEIGHT, rx: 7 }),
+      svg("text", { class: "name", x: 12, y: 21 }, fit(name, 23)),
+      svg("text", { x: 12, y: 38 }, fit(ResourceType, 30)),
+      svg("text", { class: "toned", x: 12, y: 55 }, Stubbed ? "Stubbed" : fit(words(Status), 32)));
+  });
+  const size = { width: columns.length * (WIDTH + COLUMN_GAP) - COLUMN_GAP, height: rows * (HEIGHT + ROW_GAP) - ROW_GAP };
+  return h("div", { class: "graph scroll" }, svg("svg", size, svg("g", {}, links), nodes));
+}
