@@ -4,11 +4,13 @@ mod notes;
 mod pending;
 #[cfg(test)]
 mod plans;
+mod probe;
 mod traffic;
 mod workers;
 
 pub use notes::{Action, Note};
 pub use pending::{Load, QueueLoad};
+pub use probe::{Probe, Schema, probe};
 pub use traffic::{Tally, Traffic};
 pub use workers::{HEARTBEAT, Heartbeat, LiveWorker, QueueReport, Roster};
 

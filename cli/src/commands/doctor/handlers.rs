@@ -1,0 +1,105 @@
+//! Whether each handler's program, code and server are there. None is run.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use stackhand_worker::Route;
+use stackhand_worker::handlers::{self, Kind, Settings};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use url::Url;
+
+use super::Area::Handler;
+use super::{Finding, PATIENCE};
+use crate::config::Config;
+
+const SCRIPT_ENDINGS: [&str; 6] = [".py", ".js", ".mjs", ".cjs", ".sh", ".rb"];
+
+pub(super) async fn check(config: &Config, built_in: &[Route]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (index, handler) in config.handlers.iter().enumerate() {
+        let name = &handler.resource_type;
+        let earlier = config.handlers[..index].iter().map(|other| &other.resource_type);
+        let finding = if earlier.chain(built_in.iter().map(|route| &route.pattern)).any(|other| other == name)
+        {
+            Handler.fault("another handler has the same type", "Remove one of them.")
+        } else if let Err(why) = handlers::build(handler, &config.base, &config.limits) {
+            Handler.fault(why, format!("Correct handler[{index}]."))
+        } else if let (None, Some(url)) = (&handler.command, &handler.url) {
+            server(url.expose()).await
+        } else {
+            files(handler, &config.base)
+        };
+        findings.push(Finding { detail: format!("{name}: {}", finding.detail), ..finding });
+    }
+    findings
+}
+
+async fn server(url: &str) -> Finding {
+    let address = Url::parse(url)
+        .ok()
+        .and_then(|url| Some(format!("{}:{}", url.host()?, url.port_or_known_default()?)));
+    let Some(address) = address else { return Handler.fault("`url` has no host", "Correct `url`.") };
+    match timeout(PATIENCE, TcpStream::connect(&address)).await {
+        Ok(Ok(_)) => Handler.ok(format!("{address} takes connections")),
+        _ => Handler.fault(
+            format!("{address} takes no connections"),
+            "Start the handler's server, or correct `url`.",
+        ),
+    }
+}
+
+fn files(handler: &Settings, base: &Path) -> Finding {
+    let folder = handler.code.as_ref().map_or_else(|| base.to_owned(), |code| base.join(code));
+    if !folder.is_dir() {
+        return Handler.fault(
+            format!("the folder {} does not exist", folder.display()),
+            "Correct `code`, which is relative to the configuration file.",
+        );
+    }
+    let (program, arguments) = match handler.command.as_deref() {
+        Some([program, arguments @ ..]) => (program.as_str(), arguments),
+        _ => (if handler.kind == Kind::Node { "node" } else { "python3" }, &[][..]),
+    };
+    if !can_run(program, handler, base) {
+        return Handler.fault(
+            format!("the program {program} is missing, or is not executable"),
+            "Install it, make it executable, or give its path in `command`.",
+        );
+    }
+    let is_script = |name: &&String| SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    if let Some(script) = arguments.first().filter(is_script).filter(|name| !folder.join(name).exists()) {
+        return Handler.fault(
+            format!("{script} is not in {}", folder.display()),
+            "Correct `command`, or set `code` to the folder that has the script.",
+        );
+    }
+    match missing_module(handler, &folder) {
+        Some(module) => Handler.warning(
+            format!("the module {module} is not in {}", folder.display()),
+            "Unless it is installed as a package, correct `entry` or `code`. `stackhand handler test` loads it.",
+        ),
+        None => Handler.ok(format!("{program} and the handler's files are there")),
+    }
+}
+
+fn can_run(program: &str, handler: &Settings, base: &Path) -> bool {
+    let is_executable = |path: &Path| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    if program.contains('/') {
+        return is_executable(&base.join(program));
+    }
+    let own_path = handler.env.get("PATH").map(|path| OsString::from(path.expose()));
+    let path = own_path.or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| is_executable(&folder.join(program)))
+}
+
+/// Of `entry`, only the first name is looked for: what lies below it is the runtime's to resolve.
+fn missing_module<'a>(handler: &'a Settings, folder: &Path) -> Option<&'a str> {
+    let entry = handler.entry.as_deref().filter(|_| matches!(handler.kind, Kind::Python | Kind::Node))?;
+    let module = entry.split(['.', '/']).find(|part| !part.is_empty())?;
+    let mut endings = [""].into_iter().chain(SCRIPT_ENDINGS);
+    (!endings.any(|ending| folder.join(format!("{module}{ending}")).exists())).then_some(module)
+}
