@@ -3,5 +3,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod insight;
+mod ledger;
+mod operations;
+mod records;
+mod replicas;
+mod secrets;
 mod stacks;
 mod support;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use stackhand_protocol::settings::Secret;
 use stackhand_protocol::{Dialect, RequestType, Subject};
 use stackhand_store::{Settings, Store};
@@ -33,7 +33,7 @@ pub(crate) use on_each_database;
 /// An empty database. It must outlive the stores that are opened on it.
 pub(crate) struct Database {
     pub(crate) settings: Settings,
-    _folder: Option<TempDir>,
+    folder: Option<TempDir>,
 }
 
 impl Database {
@@ -41,7 +41,7 @@ impl Database {
         let folder = TempDir::new().unwrap();
         let settings =
             Settings { encryption_keys: vec![Secret::new(KEY)], ..Settings::sqlite_in(folder.path()) };
-        Self { settings, _folder: Some(folder) }
+        Self { settings, folder: Some(folder) }
     }
 
     pub(crate) async fn postgres() -> Self {
@@ -55,7 +55,7 @@ impl Database {
             .unwrap();
         let url = Secret::new(format!("{}/{name}", server.rsplit_once('/').unwrap().0));
         let settings = Settings { url, encryption_keys: vec![Secret::new(KEY)], ..Settings::default() };
-        Self { settings, _folder: None }
+        Self { settings, folder: None }
     }
 
     /// A handle of its own, as another process would have.
@@ -66,6 +66,42 @@ impl Database {
     pub(crate) fn open_with_keys(&self, keys: &[&str]) -> Store {
         let encryption_keys = keys.iter().copied().map(Secret::new).collect();
         Store::open(&Settings { encryption_keys, ..self.settings.clone() }).unwrap()
+    }
+
+    /// Runs a statement behind the store's back.
+    pub(crate) async fn execute(&self, sql: &'static str) {
+        if let Some(folder) = &self.folder {
+            let url = format!("sqlite://{}", folder.path().join("stackhand.db").display());
+            sqlx::raw_sql(sql).execute(&mut SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
+        } else {
+            sqlx::raw_sql(sql).execute(&mut self.connect_to_postgres().await).await.unwrap();
+        }
+    }
+
+    /// What a thief of the database would get: SQLite's files, or PostgreSQL's rows as text.
+    pub(crate) async fn raw_content(&self) -> Vec<u8> {
+        if let Some(folder) = &self.folder {
+            // Not in this process: closing a file here would drop SQLite's locks on it.
+            let mut cat = std::process::Command::new("cat");
+            return cat
+                .args(["stackhand.db", "stackhand.db-wal"])
+                .current_dir(folder)
+                .output()
+                .unwrap()
+                .stdout;
+        }
+        let mut connection = self.connect_to_postgres().await;
+        let tables = sqlx::query_scalar("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
+        let tables: Vec<String> = tables.fetch_all(&mut connection).await.unwrap();
+        let selects: Vec<_> =
+            tables.iter().map(|table| format!("SELECT t::text FROM {table} AS t")).collect();
+        let rows = sqlx::query_scalar(AssertSqlSafe(selects.join(" UNION ALL ")));
+        let rows: Vec<String> = rows.fetch_all(&mut connection).await.unwrap();
+        rows.concat().into_bytes()
+    }
+
+    async fn connect_to_postgres(&self) -> PgConnection {
+        PgConnection::connect(self.settings.url.expose()).await.unwrap()
     }
 }
 
