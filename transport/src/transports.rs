@@ -34,6 +34,7 @@ pub(crate) trait Backend: Publisher {
 #[derive(Clone)]
 pub struct Transports {
     broker: Option<Arc<dyn Backend>>,
+    has_amqp: bool,
     aws: Arc<dyn Backend>,
     alibaba: Arc<dyn Backend>,
     web: Arc<dyn Publisher>,
@@ -42,12 +43,14 @@ pub struct Transports {
 impl Transports {
     /// Checks the settings. Nothing connects until it is used.
     pub fn new(settings: Settings) -> Result<Self, Error> {
+        let has_amqp = settings.amqp.is_some();
         let broker = match settings.amqp {
             Some(amqp) => Some(amqp::backend(amqp)?),
             None => settings.one_process.then(embedded::backend),
         };
         Ok(Self {
             broker,
+            has_amqp,
             aws: aws::backend(settings.aws)?,
             alibaba: alibaba::backend(settings.alibaba)?,
             web: web::publisher(settings.web)?,
@@ -61,6 +64,11 @@ impl Transports {
 
     pub async fn depth(&self, queue: &ServiceToken) -> Result<Depth, Error> {
         self.backend(queue)?.depth(queue).await
+    }
+
+    /// Whether what is published to `token` stays in this process's memory, and dies with it.
+    pub fn is_embedded(&self, token: &ServiceToken) -> bool {
+        matches!(token, ServiceToken::Queue(_) | ServiceToken::Topic(_)) && !self.has_amqp
     }
 
     pub async fn close(&self) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use stackhand_protocol::Object;
@@ -41,6 +42,15 @@ impl HttpConfig {
     pub fn parse(config: &Object) -> Result<Self, FieldError> {
         Self::read(config)
             .map_err(|error| FieldError { field: format!("HttpConfig.{}", error.field), ..error })
+    }
+
+    /// Whether a call has each of `Headers`. The time that this takes tells nothing of their contents.
+    pub fn has_headers(&self, received: &HeaderMap) -> bool {
+        self.headers.iter().fold(true, |so_far, (name, expected)| {
+            let is_equal =
+                |value: &HeaderValue| verify_slices_are_equal(value.as_bytes(), expected.as_bytes()).is_ok();
+            so_far & received.get(name).is_some_and(is_equal)
+        })
     }
 
     fn read(config: &Object) -> Result<Self, FieldError> {

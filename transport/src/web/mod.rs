@@ -12,7 +12,7 @@ use serde::Deserialize;
 use stackhand_protocol::{UrlPrefix, settings};
 
 pub use config::HttpConfig;
-pub use signature::InvalidSignature;
+pub use signature::{InvalidSignature, SIGNATURE_FIELD};
 
 use crate::{Error, Publisher};
 

@@ -17,14 +17,12 @@ use url::Url;
 use super::HttpConfig;
 use super::canonical::{self, COMPACT, SPACED, Separators};
 
-const FIELD: &str = "Signature";
+pub const SIGNATURE_FIELD: &str = "Signature";
 /// How far the signature's date may be from now, either way, as for Alibaba Cloud's own APIs.
 const FRESH_FOR: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidSignature {
-    #[error("there is no SignKey to check the signature with")]
-    NoKey,
     #[error("the request has no Signature; set HttpConfig.SignKey in the template")]
     Missing,
     #[error("Signature must hold a Date such as 2030-01-31T12:00:00Z and a Value of 40 hex digits")]
@@ -38,10 +36,16 @@ pub enum InvalidSignature {
 }
 
 impl HttpConfig {
-    /// Checks that `request` was signed lately, with this configuration, for a token that names `url`.
-    pub fn verify(&self, request: &Object, url: &Url, now: Timestamp) -> Result<(), InvalidSignature> {
-        let key = hmac_key(self.sign_key.as_ref().ok_or(InvalidSignature::NoKey)?);
-        let signature = request.get(FIELD).ok_or(InvalidSignature::Missing)?;
+    /// Checks that `request` was signed lately, with this configuration and one of `keys`, for a token that
+    /// names `url`.
+    pub fn verify(
+        &self,
+        keys: &[Secret],
+        request: &Object,
+        url: &Url,
+        now: Timestamp,
+    ) -> Result<(), InvalidSignature> {
+        let signature = request.get(SIGNATURE_FIELD).ok_or(InvalidSignature::Missing)?;
         let read = || {
             let date = signature["Date"].as_str()?;
             let tag = hex::decode(signature["Value"].as_str()?).ok().filter(|tag| tag.len() == 20)?;
@@ -51,7 +55,8 @@ impl HttpConfig {
         if now.since(signed_at).max(signed_at.since(now)) > FRESH_FOR {
             return Err(InvalidSignature::Stale);
         }
-        let matches = |text: &String| hmac::verify(&key, text.as_bytes(), &tag).is_ok();
+        let keys: Vec<_> = keys.iter().map(hmac_key).collect();
+        let matches = |text: &String| keys.iter().any(|key| hmac::verify(key, text.as_bytes(), &tag).is_ok());
         self.readings(request, date, url).iter().any(matches).then_some(()).ok_or(InvalidSignature::Mismatch)
     }
 
@@ -59,7 +64,7 @@ impl HttpConfig {
         let date = humantime::format_rfc3339_seconds(now.into()).to_string();
         let text = self.text(&hex::encode(md5(request, SPACED)), &date, &self.header_lines(), url.as_str());
         let value = hex::encode(hmac::sign(&hmac_key(key), text.as_bytes()));
-        request.insert(FIELD.to_owned(), json!({ "Date": date, "Value": value }));
+        request.insert(SIGNATURE_FIELD.to_owned(), json!({ "Date": date, "Value": value }));
     }
 
     fn readings(&self, request: &Object, date: &str, url: &Url) -> Vec<String> {
@@ -95,6 +100,6 @@ fn hmac_key(key: &Secret) -> hmac::Key {
 }
 
 fn md5(request: &Object, separators: Separators) -> [u8; 16] {
-    let unsigned = request.iter().filter(|(name, _)| *name != FIELD);
+    let unsigned = request.iter().filter(|(name, _)| *name != SIGNATURE_FIELD);
     Md5::digest(canonical::object(unsigned, separators)).into()
 }

@@ -3,9 +3,10 @@ use std::time::Duration;
 use axum::response::Response;
 use serde_json::{Value, json};
 use stackhand_protocol::Timestamp;
+use stackhand_protocol::settings::Secret;
 use stackhand_transport::Publisher;
 use stackhand_transport::web::HttpConfig;
-use stackhand_transport::web::InvalidSignature::{self, Malformed, Mismatch, Missing, NoKey, Stale};
+use stackhand_transport::web::InvalidSignature::{self, Malformed, Mismatch, Missing, Stale};
 
 use super::endpoint::Endpoint;
 use super::{allowing, object};
@@ -24,8 +25,9 @@ async fn by_python(body: &str, config: &Value, url: &str) -> Vec<Value> {
 }
 
 fn verify(request: &Value, config: &Value, url: &str, now: Timestamp) -> Result<(), InvalidSignature> {
+    let keys: Vec<_> = config["SignKey"].as_str().map(Secret::new).into_iter().collect();
     let config = HttpConfig::parse(&object(config.clone())).unwrap();
-    config.verify(request.as_object().unwrap(), &url.parse().unwrap(), now)
+    config.verify(&keys, request.as_object().unwrap(), &url.parse().unwrap(), now)
 }
 
 fn dated() -> (Value, Timestamp) {
@@ -96,5 +98,5 @@ async fn any_change_and_any_old_signature_is_refused() {
     ] {
         assert_eq!(verify(&request, &config, URL, now), Err(expected));
     }
-    assert_eq!(verify(&request, &json!({}), URL, now), Err(NoKey));
+    assert_eq!(verify(&request, &json!({}), URL, now), Err(Mismatch));
 }
