@@ -56,12 +56,21 @@ pub(crate) struct Caller {
     health: Health,
     connecting: Vec<Answer<()>>,
     pub(crate) demand: Option<Demand>,
+    /// Receiving was refused. An account may see a queue and not read it, so to connect again proves nothing.
+    pub(crate) is_barred: bool,
 }
 
 impl Caller {
     /// `None` once the consumer is dropped.
     pub(crate) async fn next_ask(&mut self) -> Option<Ask> {
         self.asks.recv().await
+    }
+
+    /// The back end has let this consumer receive.
+    pub(crate) fn admitted(&mut self) {
+        if std::mem::take(&mut self.is_barred) {
+            report(&self.health, Ok(()));
+        }
     }
 
     /// Takes asks while there is no contact, until `work` is done. `None` if the consumer is dropped.
@@ -80,7 +89,9 @@ impl Caller {
     }
 
     fn tell(&mut self, state: &Result<(), Error>) {
-        report(&self.health, state.clone());
+        if state.is_err() || !self.is_barred {
+            report(&self.health, state.clone());
+        }
         for answer in self.connecting.drain(..) {
             let _ = answer.send(state.clone());
         }
@@ -99,7 +110,9 @@ async fn drive<D: Driver>(driver: D, mut caller: Caller) {
         let served = match opened {
             Ok(contact) => {
                 caller.tell(&Ok(()));
-                driver.serve(contact, &mut caller).await
+                let served = driver.serve(contact, &mut caller).await;
+                caller.is_barred |= matches!(served, Err(Error::Refused(_)));
+                served
             }
             Err(error) => Err(error),
         };
@@ -119,7 +132,13 @@ async fn drive<D: Driver>(driver: D, mut caller: Caller) {
 /// The driver starts on first use.
 pub(crate) fn consumer(driver: impl Driver) -> Box<dyn Consumer> {
     let (asks, inbox) = mpsc::unbounded_channel();
-    let caller = Caller { asks: inbox, health: not_yet_connected(), connecting: Vec::new(), demand: None };
+    let caller = Caller {
+        asks: inbox,
+        health: not_yet_connected(),
+        connecting: Vec::new(),
+        demand: None,
+        is_barred: false,
+    };
     Box::new(Driven {
         asks,
         health: caller.health.subscribe(),

@@ -133,6 +133,7 @@ impl Session<'_> {
                 },
                 slots = window.reserve(max.unwrap_or(1).min(self.ahead.len())), if can_act => {
                     self.meet(&mut caller.demand, slots).await?;
+                    caller.admitted();
                 }
                 _ = tick.tick() => {
                     self.check_channel()?;

@@ -24,6 +24,8 @@ const GATHER: Duration = Duration::from_millis(100);
 const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(250);
 /// How often to make contact while nothing is polled, so that health stays current.
 const IDLE_CHECK: Duration = Duration::from_secs(20);
+/// A refusal comes at once, so a poll that has lasted this long was let in.
+const REFUSAL_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Poller {
     leases: Arc<Leases>,
@@ -86,6 +88,7 @@ impl Driver for Poller {
         let mut polls = FuturesUnordered::<BoxFuture<'_, Polled>>::new();
         let mut fetched: Vec<Delivery> = Vec::new();
         let (mut backlog, mut paused, mut contact) = (false, false, Instant::now());
+        let mut asked = contact;
         loop {
             if let Some(demand) = caller.demand.take_if(|_| !fetched.is_empty()) {
                 let _ = demand.answer.send(Ok(std::mem::take(&mut fetched)));
@@ -99,9 +102,14 @@ impl Driver for Poller {
                 reserving.clear();
             }
             tokio::select! {
-                Some(slots) = reserving.next() => polls.push(Box::pin(self.poll(slots, lease))),
+                Some(slots) = reserving.next() => {
+                    asked = Instant::now();
+                    polls.push(Box::pin(self.poll(slots, lease)));
+                }
+                () = sleep_until(asked + REFUSAL_TIME), if caller.is_barred && !polls.is_empty() => caller.admitted(),
                 Some(polled) = polls.next() => {
                     let (deliveries, is_full) = polled?;
+                    caller.admitted();
                     (backlog, contact) = (is_full, Instant::now());
                     if !paused {
                         fetched.extend(deliveries);
