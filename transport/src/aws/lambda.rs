@@ -7,29 +7,30 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::redirect::Policy;
-use reqwest::{Client, Response};
+use reqwest::Response;
 use serde_json::Value;
 use stackhand_protocol::ServiceToken;
 use stackhand_protocol::token::Arn;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 
 use super::cloud::{CALL_TIMEOUT, Clients};
 use super::failure;
 use crate::Error;
+use crate::web::http::{Http, escape};
 
 /// The limit of an asynchronous invocation.
 const MAX_EVENT_BYTES: usize = 1 << 20;
 const HEADERS: [(&str, &str); 2] = [("content-type", "application/json"), ("x-amz-invocation-type", "Event")];
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-#[derive(Default)]
 pub(super) struct Lambda {
-    http: OnceCell<Client>,
+    http: Http,
 }
 
 impl Lambda {
+    pub(super) fn new() -> Self {
+        Self { http: Http::pooled() }
+    }
+
     pub(super) async fn invoke(&self, clients: &Clients, arn: &Arn, event: &Bytes) -> Result<(), Error> {
         let token = &ServiceToken::Lambda(arn.clone());
         if event.len() > MAX_EVENT_BYTES {
@@ -44,8 +45,7 @@ impl Lambda {
             .map_err(|error| Error::Refused(format!("{token}: the call cannot be signed: {error}")))?;
 
         let unanswered = |error: reqwest::Error| failure::unanswered(token, &error.without_url());
-        let build = async || Client::builder().redirect(Policy::none()).timeout(CALL_TIMEOUT).build();
-        let mut request = self.http.get_or_try_init(build).await.map_err(unanswered)?.post(url);
+        let mut request = self.http.client()?.post(url).timeout(CALL_TIMEOUT);
         for (name, value) in
             HEADERS.into_iter().chain(signature.iter().map(|(name, value)| (*name, &**value)))
         {
@@ -65,7 +65,7 @@ fn invocation_url(endpoint: Option<&str>, arn: &Arn) -> String {
     let regional = format!("https://lambda.{}.{domain}", arn.region);
     let base = endpoint.unwrap_or(&regional).trim_end_matches('/');
     let function = ServiceToken::Lambda(arn.clone()).to_string();
-    format!("{base}/2015-03-31/functions/{}/invocations", utf8_percent_encode(&function, RESERVED))
+    format!("{base}/2015-03-31/functions/{}/invocations", escape(&function))
 }
 
 /// The headers that sign the call.

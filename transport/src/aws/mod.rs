@@ -41,7 +41,7 @@ pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
     }
     let cloud = Arc::new(Cloud::new(settings.endpoint));
     let destinations = Arc::new(Destinations { cloud, queues: Cache::default(), senders: Cache::default() });
-    Ok(Arc::new(Aws { destinations, lambda: Lambda::default(), consumers: Consumers::default() }))
+    Ok(Arc::new(Aws { destinations, lambda: Lambda::new(), consumers: Consumers::default() }))
 }
 
 struct Aws {

@@ -1,9 +1,10 @@
-//! The HTTP client that web tokens and Alibaba Cloud share.
+//! The HTTP client that web tokens, Lambda and Alibaba Cloud share.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use crate::Error;
 
@@ -63,6 +64,12 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
         root = source;
     }
     root.to_string()
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(crate) fn escape(text: &str) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    utf8_percent_encode(text, RESERVED)
 }
 
 /// Whether the status says that the same call may work later.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use stackhand_protocol::ServiceToken;
@@ -17,12 +16,12 @@ use crate::alibaba::call::{self, Fault};
 use crate::alibaba::cloud::Cloud;
 use crate::alibaba::credentials::Key;
 use crate::alibaba::signing::Request;
+use crate::web::http::escape;
 
 /// An empty queue to a receive, and a lapsed handle to any other call.
 const NO_MESSAGE: &str = "MessageNotExist";
 const BAD_HANDLE: &str = "ReceiptHandleError";
 const BAD_ARGUMENT: &str = "InvalidArgument";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// One result for each entry of a batch, in order.
 type Each = Vec<Result<(), Error>>;
@@ -99,7 +98,7 @@ impl Client {
         handle: &str,
         seconds: u64,
     ) -> Result<Option<String>, Error> {
-        let handle = utf8_percent_encode(handle, RESERVED);
+        let handle = escape(handle);
         let rest = format!("/messages?receiptHandle={handle}&visibilityTimeout={seconds}");
         match self.call("ChangeMessageVisibility", Method::PUT, &rest, None, Duration::ZERO).await? {
             answer if [NO_MESSAGE, BAD_HANDLE].contains(&&*answer.fault.code) => Ok(None),

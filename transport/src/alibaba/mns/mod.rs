@@ -64,7 +64,7 @@ impl Mns {
         let counts = Client::queue(&self.cloud, as_queue(queue)?).attributes().await?;
         let (waiting, in_flight) = (counts.active_messages.zip(counts.inactive_messages))
             .ok_or_else(|| Error::Refused(format!("MNS does not tell how many messages {queue} holds")))?;
-        Ok(Depth { waiting, in_flight })
+        Ok(Depth { waiting: waiting.saturating_add(counts.delay_messages), in_flight })
     }
 
     pub(super) async fn flush(&self) {

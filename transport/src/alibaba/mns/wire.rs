@@ -127,4 +127,6 @@ pub(super) struct QueueAttributes {
     /// Alibaba has announced the end of these two counts, so a consumer must not need them.
     pub(super) active_messages: Option<u64>,
     pub(super) inactive_messages: Option<u64>,
+    #[serde(default)]
+    pub(super) delay_messages: u64,
 }
