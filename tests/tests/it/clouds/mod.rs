@@ -1,1 +1,27 @@
+//! Stacks of either cloud against the program: ministack for AWS, and our double for MNS.
 
+mod cloudformation;
+mod endpoint;
+mod failures;
+mod ministack;
+mod queues;
+mod ros;
+mod site;
+mod tokens;
+
+/// Serves every path with `handler` until the test ends, and returns the URL.
+async fn serve<T: 'static>(handler: impl axum::handler::Handler<T, ()>) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
+    url
+}
+
+/// The first block of code in this language on a page of the docs.
+fn example(page: &str, language: &str) -> String {
+    let text = std::fs::read_to_string(crate::support::repository("docs").join(page)).unwrap();
+    let (before, rest) = text.split_once(&format!("```{language}\n")).unwrap();
+    let indent = before.rsplit('\n').next().unwrap();
+    let lines = rest.split("```").next().unwrap().lines();
+    lines.map(|line| format!("{}\n", line.strip_prefix(indent).unwrap_or(line))).collect()
+}
