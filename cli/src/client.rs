@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +15,8 @@ use crate::failure::bad_input;
 
 /// How long one call waits for an operation. Proxies cut connections that are quiet for much longer.
 pub(crate) const LONG_POLL: &str = "25s";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -56,7 +58,7 @@ impl Client {
     /// A request for `/v1/` and then `segments`, each of which stays one segment whatever it holds.
     pub(crate) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         let path: String =
-            segments.iter().map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC))).collect();
+            segments.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
         let request = self.http.request(method, self.base.join(&format!("/v1{path}")));
         match &self.token {
             Some(token) => request.bearer_auth(token.expose()),

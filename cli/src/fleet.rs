@@ -131,6 +131,7 @@ impl Fleet {
     fn serve_api(&mut self, config: &Config, listener: TcpListener) -> Result<()> {
         let dispatcher = self.dispatcher.clone().context("there is no dispatcher to serve")?;
         let routes = api::router(&dispatcher, crate::stacks::routes(config, &dispatcher)?);
+        let routes = routes.merge(api::description(crate::stacks::openapi()));
         let address = listener.local_addr()?;
         tracing::info!(%address, "the dispatcher is listening");
         self.api = Some(own_url(address)?);

@@ -87,6 +87,8 @@ impl App {
     pub async fn run(self) -> ExitCode {
         // It fails only if the host program has chosen a provider already, and that one then serves.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        commands::Cli::parse().run(self.routes).await.unwrap_or_else(|error| failure::report(&error))
+        let result = commands::Cli::parse().run(self.routes).await;
+        telemetry::flush().await;
+        result.unwrap_or_else(|error| failure::report(&error))
     }
 }

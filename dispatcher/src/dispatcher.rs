@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use stackhand_protocol::trace::{Report, Span};
 use stackhand_protocol::{InvalidRequest, Limits, Status, Timestamp};
 use stackhand_store::Store;
 use stackhand_store::listing::Record;
@@ -18,6 +19,8 @@ use tracing::Instrument;
 use crate::signer::Signer;
 use crate::upkeep::PendingCount;
 use crate::{Code, Problem, Settings, Submission, metrics, outbox};
+
+pub(crate) const OPERATION_SPAN: &str = "operation";
 
 /// What a dispatcher is made of.
 pub struct Parts {
@@ -217,19 +220,25 @@ impl Dispatcher {
         event: Event,
     ) -> stackhand_store::Result<(Verdict, Option<Operation>)> {
         let applied = self.store().operations().apply(request_id, event).await?;
-        if let (
-            Verdict::Finished,
-            Some(Operation { reply: Some(reply), finished_at: Some(at), deadline, .. }),
-        ) = &applied
-        {
+        if let (Verdict::Finished, Some(operation)) = &applied {
             self.0.pending.release();
-            metrics::finished(reply.status(), at.since(deadline.sent_at));
-            match reply.status() {
-                Status::Success => tracing::info!("the operation succeeded"),
-                Status::Failed => tracing::warn!(reason = reply.reason(), "the operation failed"),
-            }
+            report_finish(operation);
         }
         Ok(applied)
+    }
+}
+
+fn report_finish(operation: &Operation) {
+    let Operation { reply: Some(reply), finished_at: Some(end), subject, .. } = operation else { return };
+    let (start, status) = (operation.deadline.sent_at, reply.status());
+    metrics::finished(status, end.since(start));
+    if let Some(span) = Span::new(operation.traceparent.as_deref(), subject, OPERATION_SPAN) {
+        let (outcome, is_error) = (status.as_str(), status == Status::Failed);
+        span.finish(&Report { name: OPERATION_SPAN, subject, time: start..*end, outcome, is_error });
+    }
+    match status {
+        Status::Success => tracing::info!("the operation succeeded"),
+        Status::Failed => tracing::warn!(reason = reply.reason(), "the operation failed"),
     }
 }
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_protocol::trace::Span;
 use stackhand_protocol::{Dialect, Request, Timestamp, fields};
 use stackhand_store::operations::{Event, Operation, Verdict};
 use stackhand_transport::{Attributes, Error, Message, Published, Publisher};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
-use crate::dispatcher::request_span;
+use crate::dispatcher::{OPERATION_SPAN, request_span};
 use crate::{Dispatcher, metrics};
 
 pub(crate) const PUBLISHES_AT_ONCE: usize = 1024;
@@ -63,6 +64,8 @@ impl Dispatcher {
             Some(request) => request,
             None => self.load_request(&request_id, subject.dialect).await?,
         };
+        let span = Span::new(traceparent.as_deref(), &subject, OPERATION_SPAN);
+        let traceparent = span.map(|span| span.traceparent()).or(traceparent);
         let message = Message {
             body: self.message_body(&request, deadline.at).into(),
             attributes: Attributes {

@@ -103,8 +103,12 @@ fn check_name(name: &str) -> Result<(), FieldError> {
 /// Adds what an engine always sends, since existing handlers count on it.
 fn complete(body: &mut Object, dialect: Dialect, token: &ServiceToken) -> Result<(), FieldError> {
     body.entry("RequestId").or_insert_with(|| Uuid::now_v7().to_string().into());
+    let request_id = fields::required_text(body, "RequestId")?;
+    if matches!(request_id, "." | "..") {
+        return Err(FieldError::new("RequestId", "cannot be . or .., which no URL could name"));
+    }
     // A request that names no stack is a stack of its own, and the same one when it is repeated.
-    let hash = digest::digest(&digest::SHA256, fields::required_text(body, "RequestId")?.as_bytes());
+    let hash = digest::digest(&digest::SHA256, request_id.as_bytes());
     let stack = Uuid::from_slice(&hash.as_ref()[..16]).unwrap_or_default();
     let name = fields::text(body, "StackName")?.unwrap_or("stackhand");
     let defaults = match dialect {

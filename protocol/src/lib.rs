@@ -18,6 +18,7 @@ pub mod settings;
 mod subject;
 mod timestamp;
 pub mod token;
+pub mod trace;
 mod url_prefix;
 
 pub use deadline::{Deadline, DeadlineHints};

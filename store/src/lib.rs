@@ -124,6 +124,7 @@ impl Store {
             ("operations", "created_at < $1 AND finished_at < $1"),
             ("ledger_requests", "deadline_at < $1"),
             ("ledger_resources", "deadline_at < $1"),
+            ("operator_notes", "created_at < $1"),
         ] {
             // The condition stands twice, so that a row which changes meanwhile is judged again.
             let statement = format!(

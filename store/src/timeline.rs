@@ -37,6 +37,8 @@ pub enum StepKind {
     ReplyRefused,
     ResendRequested,
     FailedByOperator,
+    Revealed,
+    Redriven,
     Finished,
     /// Stands where steps were dropped.
     Omitted,

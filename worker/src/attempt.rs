@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use stackhand_protocol::trace::{Report, Span};
 use stackhand_protocol::{Outcome, Request, Timestamp, redact};
 use stackhand_store::ledger::{Claim, Decision, Event, Grant, Key};
 use tokio::sync::watch;
@@ -35,58 +36,88 @@ pub(crate) async fn run(
     let (began, answer_by) = (Instant::now(), asked_at + grant.time_left);
     let own_limit = route.and_then(|route| route.timeout).filter(|limit| began + *limit < answer_by);
     let stop_at = own_limit.map_or(answer_by, |limit| began + limit);
+    let started_at = Timestamp::now();
+    let span = Span::new(grant.traceparent.as_deref(), request.subject(), &claim.id.to_string());
     let call = Call {
         physical_id: grant.physical_id,
         attempt: grant.attempt,
         callback_context: grant.context,
-        traceparent: grant.traceparent,
+        traceparent: span.as_ref().map(Span::traceparent).or(grant.traceparent),
         memory: Memory::new(context, grant.previous),
-        ..Call::first(request, Timestamp::now() + stop_at.saturating_duration_since(began))
+        ..Call::first(request.clone(), started_at + stop_at.saturating_duration_since(began))
     };
+    let output = call.memory.output.subscribe();
     let lease_end = watch::Sender::new(local_end(claim, asked_at));
     let work = while_leased(lease_end.subscribe(), call_handler(context.clone(), call));
     let mut task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
 
-    let claim = claim.clone();
-    let finish = |outcome: Outcome| {
-        if let Outcome::Failed { reason, retry, .. } = &outcome {
-            // The reply may hold only the start of the reason.
-            tracing::warn!(
-                attempt = grant.attempt,
-                retry,
-                reason = redact::printable(reason),
-                "the handler failed"
-            );
-        }
-        Event::Finish(claim.clone(), Arc::new(outcome))
-    };
-    let (label, event) = tokio::select! {
+    let stop = tokio::select! {
         biased;
         ended = &mut task => match ended {
-            Ok(Some(outcome)) => (label_of(&outcome), finish(outcome)),
-            Ok(None) => ("handed_back", Event::HandBack(claim.clone(), LEASE_LAPSED)),
-            Err(error) => ("failed", finish(Outcome::failed(describe_panic(error)))),
+            Ok(Some(outcome)) => Stop::Returned(outcome),
+            Ok(None) => Stop::HandedBack(LEASE_LAPSED),
+            Err(error) => Stop::Returned(Outcome::failed(describe_panic(error))),
         },
-        () = sleep_until(stop_at) => match own_limit.map(humantime::format_duration) {
-            Some(limit) => {
-                let reason = format!("The handler timed out after {limit} (its `timeout`), and was stopped");
-                ("timed_out", finish(Outcome::failed(reason)))
-            }
-            None => ("timed_out", Event::RanOutOfTime(claim.clone())),
-        },
-        why = keep_lease(context, key, &claim, &lease_end) => ("handed_back", Event::HandBack(claim.clone(), why)),
-        () = context.halting.cancelled() => ("handed_back", Event::HandBack(claim.clone(), "the worker was stopped")),
+        () = sleep_until(stop_at) => Stop::TimedOut(own_limit),
+        why = keep_lease(context, key, claim, &lease_end) => Stop::HandedBack(why),
+        () = context.halting.cancelled() => Stop::HandedBack("the worker was stopped"),
     };
     // The resource is free for its next request only when this call is really over.
     if !task.is_finished() {
         task.abort();
         let _ = timeout(STOP_LIMIT, task).await;
     }
-    if let Event::HandBack(_, why) = &event {
-        tracing::warn!(attempt = grant.attempt, why, "the handler was stopped");
-    }
+    let label = stop.label();
     metrics::attempt(route.map_or("", |route| &route.pattern), label, began.elapsed());
-    event
+    if let Some(span) = span {
+        let is_error = !matches!(label, "done" | "in_progress");
+        let (subject, time) = (request.subject(), started_at..Timestamp::now());
+        span.finish(&Report { name: "handler", subject, time, outcome: label, is_error });
+    }
+    stop.report(Claim { output: output.borrow().clone(), ..claim.clone() }, grant.attempt)
+}
+
+/// How a call ended.
+enum Stop {
+    Returned(Outcome),
+    /// At the handler's own limit, or else at the request's deadline.
+    TimedOut(Option<Duration>),
+    HandedBack(&'static str),
+}
+
+impl Stop {
+    fn label(&self) -> &'static str {
+        match self {
+            Self::Returned(Outcome::Done { .. }) => "done",
+            Self::Returned(Outcome::Failed { retry: false, .. }) => "failed",
+            Self::Returned(Outcome::Failed { retry: true, .. }) => "retry",
+            Self::Returned(Outcome::InProgress { .. }) => "in_progress",
+            Self::TimedOut(_) => "timed_out",
+            Self::HandedBack(_) => "handed_back",
+        }
+    }
+
+    fn report(self, claim: Claim, attempt: u32) -> Event {
+        let outcome = match self {
+            Self::Returned(outcome) => outcome,
+            Self::TimedOut(Some(limit)) => {
+                let limit = humantime::format_duration(limit);
+                Outcome::failed(format!(
+                    "The handler timed out after {limit} (its `timeout`), and was stopped"
+                ))
+            }
+            Self::TimedOut(None) => return Event::RanOutOfTime(claim),
+            Self::HandedBack(why) => {
+                tracing::warn!(attempt, why, "the handler was stopped");
+                return Event::HandBack(claim, why);
+            }
+        };
+        if let Outcome::Failed { reason, retry, .. } = &outcome {
+            // The reply may hold only the start of the reason.
+            tracing::warn!(attempt, retry, reason = redact::printable(reason), "the handler failed");
+        }
+        Event::Finish(claim, Arc::new(outcome))
+    }
 }
 
 async fn call_handler(context: Arc<Context>, call: Call) -> Outcome {
@@ -149,15 +180,6 @@ async fn keep_lease(
 /// A little before the store's end of the lease, so that the call has stopped by then.
 fn local_end(claim: &Claim, asked_at: Instant) -> Instant {
     asked_at + claim.lease * 9 / 10
-}
-
-fn label_of(outcome: &Outcome) -> &'static str {
-    match outcome {
-        Outcome::Done { .. } => "done",
-        Outcome::Failed { retry: false, .. } => "failed",
-        Outcome::Failed { retry: true, .. } => "retry",
-        Outcome::InProgress { .. } => "in_progress",
-    }
 }
 
 fn describe_panic(error: JoinError) -> String {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use stackhand_protocol::{Object, Outcome, Request, RequestType, Subject, Timestamp};
 use stackhand_store::ledger::{Ledger, Outputs};
 use stackhand_store::{Keyring, Store};
+use tokio::sync::watch;
 
 use crate::context::Context;
 
@@ -49,11 +50,18 @@ pub(crate) struct Memory {
     pub(crate) previous: Option<Outputs>,
     pub(crate) ledger: Option<Ledger>,
     pub(crate) store: Option<Store>,
+    /// The end of what the handler has printed.
+    pub(crate) output: watch::Sender<Option<String>>,
 }
 
 impl Memory {
     pub(crate) fn new(context: &Context, previous: Option<Outputs>) -> Self {
-        Self { previous, ledger: Some(context.ledger.clone()), store: context.store.clone() }
+        Self {
+            previous,
+            ledger: Some(context.ledger.clone()),
+            store: context.store.clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -155,6 +163,13 @@ impl Call {
 
     pub(crate) fn keyring(&self) -> Option<&Keyring> {
         self.memory.store.as_ref().map(Store::keyring)
+    }
+
+    /// Keeps the end of the handler's output for operators. Secrets must be masked already.
+    pub(crate) fn note_output(&self, text: &str) {
+        const KEPT_BYTES: usize = 4096;
+        let end = &text[text.ceil_char_boundary(text.len().saturating_sub(KEPT_BYTES))..];
+        self.memory.output.send_replace(Some(end.to_owned()).filter(|end| !end.is_empty()));
     }
 
     /// The call as a handler in another process gets it.

@@ -42,6 +42,10 @@ impl Replier {
     }
 
     pub(crate) async fn send(&self, dispatch: &Dispatch, url: &ResponseUrl) -> SendResult {
+        // The endpoint that holds the call reads the reply from the ledger.
+        if crate::endpoint::is_inline(url) {
+            return SendResult::Delivered;
+        }
         // Another pool's worker may have admitted the request, and can still send this.
         if let Err(why) = self.allow_list.check(url) {
             return SendResult::Failed(why);

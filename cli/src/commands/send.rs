@@ -114,7 +114,7 @@ fn reach(config: &mut Config, token: &ServiceToken) {
     }
 }
 
-fn read_object(flag: &str, argument: Option<&str>) -> Result<Option<Object>> {
+pub(super) fn read_object(flag: &str, argument: Option<&str>) -> Result<Option<Object>> {
     let Some(argument) = argument else { return Ok(None) };
     let text = match argument.strip_prefix('@') {
         Some(path) => {

@@ -28,6 +28,7 @@ pub(crate) struct Config {
     pub(crate) web: web::Settings,
     pub(crate) limits: Limits,
     pub(crate) log: telemetry::LogSettings,
+    pub(crate) telemetry: telemetry::Settings,
     /// The folder that relative paths start from.
     #[serde(skip)]
     pub(crate) base: PathBuf,
