@@ -11,6 +11,7 @@ mod faults;
 mod fleet;
 mod handlers;
 mod life_cycle;
+mod manual;
 mod operator;
 mod replies;
 mod secrets;

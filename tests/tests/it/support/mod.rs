@@ -4,6 +4,7 @@ mod api;
 mod broker;
 mod engine;
 mod peers;
+mod pool;
 mod process;
 mod sandbox;
 
@@ -18,13 +19,14 @@ pub(crate) use api::{Api, operation};
 pub(crate) use broker::Broker;
 pub(crate) use engine::{Engine, Posted, Respond};
 pub(crate) use peers::{Database, PrivateServer, amqp_url, new_database, peer_path, repository};
+pub(crate) use pool::Pool;
 pub(crate) use process::{Process, is_alive};
 pub(crate) use sandbox::{Output, Sandbox};
 
 /// Long enough for a loaded machine. No test passes or fails by being quick.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
-pub(crate) const KEY: &str = "a key for tests, with no secret in it";
+pub(crate) const KEY: &str = "a key for tests with no secret in it";
 
 /// Waits until `check` gives something.
 pub(crate) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
@@ -66,6 +68,11 @@ pub(crate) fn http() -> reqwest::Client {
 pub(crate) fn merged(mut base: Value, changes: Value) -> Value {
     base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     base
+}
+
+/// The change to a request that makes `Test::Puppet` return this.
+pub(crate) fn returning(result: Value) -> Value {
+    serde_json::json!({"ResourceProperties": {"Results": [result]}})
 }
 
 #[track_caller]

@@ -37,12 +37,15 @@ impl Process {
     }
 
     async fn find_address(&mut self, from: usize) {
+        // `dev` may listen for its worker too, and its dispatcher comes last.
+        let is_worker = self.command.as_std().get_args().next().is_some_and(|role| role == "worker");
+        let listening = if is_worker { "worker is listening" } else { "dispatcher is listening" };
         self.url = eventually("the process to listen", async || {
             let has_exited = self.has_exited();
             let log = self.log();
             let line = log[from..]
                 .split_inclusive('\n')
-                .find(|line| line.contains("is listening") && line.ends_with('\n'));
+                .find(|line| line.contains(listening) && line.ends_with('\n'));
             // A poison message may kill it at once, and the address is all that is asked for here.
             assert!(line.is_some() || !has_exited, "the process did not start: {}", &log[from..]);
             Some(format!("http://{}", serde_json::from_str::<Value>(line?).unwrap()["address"].as_str()?))

@@ -45,10 +45,35 @@ impl Sandbox {
         lines.filter(|line| line["Event"] == event).collect()
     }
 
+    /// Properties for `Test::Puppet`, with its journal in this folder.
+    pub(crate) fn journalled(&self, properties: Value) -> Value {
+        super::merged(properties, serde_json::json!({"Journal": self.path("journal")}))
+    }
+
+    /// The same for a call that lasts until [`open_gate`](Self::open_gate).
+    pub(crate) fn gated(&self) -> Value {
+        self.journalled(serde_json::json!({"Gate": self.path("gate")}))
+    }
+
+    pub(crate) fn open_gate(&self) {
+        self.write("gate", "");
+    }
+
+    pub(crate) async fn until_started(&self, calls: usize) {
+        super::until("a handler to start", async || self.journal("start").len() >= calls).await;
+    }
+
     /// The program, in this folder, with none of the caller's settings and no way to a real cloud.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stackhand-under-test"));
-        command.args(args).current_dir(self.0.path()).stdin(Stdio::null()).kill_on_drop(true).env_clear();
+        let mut command = self.program(env!("CARGO_BIN_EXE_stackhand-under-test"));
+        command.args(args);
+        command
+    }
+
+    /// Any other program, in the same surroundings.
+    pub(crate) fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path()).stdin(Stdio::null()).kill_on_drop(true).env_clear();
         command.envs(["PATH", "HOME"].map(|name| (name, std::env::var_os(name).unwrap_or_default())));
         command.envs([
             ("AWS_ACCESS_KEY_ID", "test"),

@@ -1,0 +1,143 @@
+//! Holds the manual against the program.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::support::{Output, Sandbox, free_port, peer_path, repository};
+
+const SEPARATOR: &str = "=== next command ===";
+
+fn read(page: &str) -> String {
+    std::fs::read_to_string(repository(page)).unwrap()
+}
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// Each command of the page's `console` blocks, with the output that is shown for it.
+fn transcript(page: &str) -> Vec<(String, String)> {
+    let mut steps: Vec<(String, String)> = Vec::new();
+    for line in blocks(page, "console").flat_map(str::lines) {
+        match (line.split_at_checked(2), steps.last_mut()) {
+            (Some(("$ ", command)), _) => steps.push((command.to_owned(), String::new())),
+            (Some(("> ", more)), Some((command, _))) => *command += &format!("\n{more}"),
+            (_, step) => step.unwrap().1 += &format!("{line}\n"),
+        }
+    }
+    steps
+}
+
+/// `…` stands for anything.
+fn matches(shown: &str, printed: &str) -> bool {
+    match shown.split_once('…') {
+        None => shown == printed,
+        Some((head, rest)) => printed.strip_prefix(head).is_some_and(|printed| {
+            (0..=printed.len())
+                .filter_map(|skipped| printed.get(skipped..))
+                .any(|printed| matches(rest, printed))
+        }),
+    }
+}
+
+async fn run_transcript(page: &str) {
+    let (sandbox, address) = (Sandbox::new(), format!("127.0.0.1:{}", free_port()));
+    let steps = transcript(&read(page).replace("127.0.0.1:8080", &address));
+    assert!(!steps.is_empty());
+    std::fs::create_dir(sandbox.path("bin")).unwrap();
+    symlink(env!("CARGO_BIN_EXE_stackhand-under-test"), sandbox.path("bin/stackhand")).unwrap();
+    let script: String =
+        steps.iter().map(|(command, _)| format!("{command}\necho '{SEPARATOR}'\n")).collect();
+    let mut shell = sandbox.program("bash");
+    shell.args([
+        "-c",
+        &format!("trap 'kill $(jobs -p) 2>/dev/null' EXIT\nPATH=$PWD/bin:$HELM:$PATH\n{script}"),
+    ]);
+    shell.env("STACKHAND__DISPATCHER__LISTEN", &address);
+    shell.env("HELM", peer_path("tool-helm/bin")).env("CHART", repository("helm/stackhand"));
+    let output = Output::of(&mut shell).await;
+    let printed: Vec<_> = output.stdout.split(&format!("{SEPARATOR}\n")).collect();
+    assert_eq!(printed.len(), steps.len() + 1, "{output:#?}");
+    for ((command, shown), printed) in steps.iter().zip(printed) {
+        assert!(
+            matches(shown, printed),
+            "$ {command}\n{printed}\nbut {page} shows:\n{shown}\n{}",
+            output.stderr
+        );
+    }
+    assert!(!output.stderr.contains("error"), "{}", output.stderr);
+}
+
+#[tokio::test]
+async fn the_readme_prints_what_it_shows() {
+    run_transcript("README.md").await;
+}
+
+#[tokio::test]
+async fn the_tutorial_prints_what_it_shows() {
+    run_transcript("docs/tutorial.md").await;
+}
+
+#[tokio::test]
+async fn the_references_configuration_is_valid() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", blocks(&read("docs/configuration.md"), "toml").next().unwrap());
+    sandbox.run(&["config", "check", "-c", "s.toml"]).await.exited(0);
+}
+
+#[tokio::test]
+async fn the_metrics_page_lists_exactly_what_is_exported() {
+    let (sandbox, port) = (Sandbox::new(), free_port());
+    let with_endpoint = format!(
+        "dispatcher.listen = '127.0.0.1:0'\n[worker]\nlisten = '127.0.0.1:{port}'\n\
+         [[worker.endpoint]]\ntoken = 'web:http://127.0.0.1:{port}/hook'"
+    );
+    let dev = sandbox.start("dev", &with_endpoint).await;
+    dev.api().run(json!({})).await;
+    let (exported, page) = (dev.metrics().await, read("docs/metrics.md"));
+    let exported: BTreeSet<_> =
+        exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    assert_eq!(
+        page.split('`').filter(|word| word.starts_with("stackhand_")).collect::<BTreeSet<_>>(),
+        exported
+    );
+}
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let folders = ["", "docs"].map(|folder| std::fs::read_dir(repository(folder)).unwrap());
+    let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut broken = Vec::new();
+    for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            if !target.exists()
+                || !(anchor.is_empty() || anchors(&target).iter().any(|known| known == anchor))
+            {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
+fn anchors(page: &PathBuf) -> Vec<String> {
+    let slug = |heading: &str| {
+        let kept = heading
+            .trim_start_matches('#')
+            .trim()
+            .chars()
+            .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    std::fs::read_to_string(page).unwrap().lines().filter(|line| line.starts_with('#')).map(slug).collect()
+}
