@@ -1,35 +1,39 @@
-use std::net::Ipv4Addr;
+use std::io::ErrorKind;
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::Value;
 use stackhand::{App, Call, Handler, HandlerResult, Object, Outcome, RequestType, async_trait};
+use tokio::fs;
 
-/// Gives the `Index`th /24 of the /16 that starts at `Network`.
-struct Subnet;
+/// A text file in the folder `notes`, with the resource's `Text` in it.
+struct Note;
 
 #[async_trait]
-impl Handler for Subnet {
+impl Handler for Note {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        if call.request_type() == RequestType::Delete {
-            return Ok(Outcome::done());
+        // A Create that is repeated has the same request id, and so makes no second file.
+        let id = call.physical_id().unwrap_or(call.request_id());
+        if id.contains('/') {
+            return Ok(Outcome::failed("the id must not name another folder"));
         }
-        let [a, b, ..] = text(call, "Network")?.parse::<Ipv4Addr>()?.octets();
-        let index: u8 = text(call, "Index")?.parse().map_err(|_| "Index must be from 0 to 255")?;
-        let data = Object::from_iter([("Cidr".into(), format!("{a}.{b}.{index}.0/24").into())]);
-        Ok(Outcome::Done { physical_id: None, data, no_echo: false })
-    }
-}
+        let path = Path::new("notes").join(format!("{id}.txt"));
 
-/// CloudFormation sends every scalar as a string, and ROS keeps its type.
-fn text(call: &Call, name: &str) -> Result<String, String> {
-    match call.properties().get(name) {
-        Some(Value::String(text)) => Ok(text.clone()),
-        Some(other) => Ok(other.to_string()),
-        None => Err(format!("{name} is missing")),
+        if call.request_type() == RequestType::Delete {
+            return match fs::remove_file(&path).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+                _ => Ok(Outcome::done()),
+            };
+        }
+        let text = call.properties().get("Text").and_then(Value::as_str).ok_or("Text must be a string")?;
+        fs::create_dir_all("notes").await?;
+        fs::write(&path, text).await?;
+        let data = Object::from_iter([("Words".into(), text.split_whitespace().count().into())]);
+        Ok(Outcome::Done { physical_id: Some(id.into()), data, no_echo: false })
     }
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    App::new().handler("Custom::Subnet", Subnet).run().await
+    App::new().handler("Custom::Note", Note).run().await
 }
