@@ -21,7 +21,7 @@ pub(super) struct Exec {
 #[async_trait]
 impl Handler for Exec {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        let transcript = Transcript::new();
+        let transcript = Transcript::of(call);
         let input = format!("{}\n", Value::Object(call.to_json()));
         let exit = run(&self.program, input.as_bytes(), &self.limits, &transcript).await?;
         let printed = result::parse(&exit.stdout, &self.limits);

@@ -12,6 +12,7 @@ use stackhand_protocol::redact::{self, MASK};
 use tracing::Span;
 
 use super::lock;
+use crate::Call;
 
 const KEPT_BYTES: usize = 64 << 10;
 const REASON_BYTES: usize = 1000;
@@ -19,12 +20,20 @@ const REASON_BYTES: usize = 1000;
 const MAX_SECRETS: usize = 1024;
 
 /// A call's output, which is logged when this is dropped: also when the call is cut short.
-pub(super) struct Transcript(Sink);
+pub(super) struct Transcript {
+    sink: Sink,
+    call: Option<Call>,
+}
 
 impl Transcript {
     /// Logs in the current span, which during a call carries the RequestId.
     pub(super) fn new() -> Self {
-        Self(Sink::new(Span::current()))
+        Self { sink: Sink::new(Span::current()), call: None }
+    }
+
+    /// Also leaves the end of the output with `call`, for operators.
+    pub(super) fn of(call: &Call) -> Self {
+        Self { sink: Sink::new(Span::current()), call: Some(call.clone()) }
     }
 }
 
@@ -32,13 +41,15 @@ impl Deref for Transcript {
     type Target = Sink;
 
     fn deref(&self) -> &Sink {
-        &self.0
+        &self.sink
     }
 }
 
 impl Drop for Transcript {
     fn drop(&mut self) {
-        self.0.end();
+        if let (Some(text), Some(call)) = (self.sink.end(), &self.call) {
+            call.note_output(&text);
+        }
     }
 }
 
@@ -80,12 +91,12 @@ impl Sink {
         }
     }
 
-    /// Logs what has come, and from now on each line as it comes.
-    pub(super) fn end(&self) {
+    /// Logs what has come, and from now on each line as it comes. Returns what it logged.
+    fn end(&self) -> Option<String> {
         let mut output = lock(&self.0);
         output.has_ended = true;
-        output.log();
         output.shared.clear();
+        output.log()
     }
 
     /// Masks every string and number in `value`.
@@ -141,9 +152,9 @@ impl Output {
         text[text.ceil_char_boundary(unsure)..].to_owned()
     }
 
-    fn log(&mut self) {
+    fn log(&mut self) -> Option<String> {
         if self.kept.is_empty() {
-            return;
+            return None;
         }
         let text = self.text();
         self.kept.clear();
@@ -154,6 +165,7 @@ impl Output {
         for line in text.lines().map(redact::printable).filter(|line| !line.is_empty()) {
             tracing::info!(parent: &self.span, "{line}");
         }
+        Some(text)
     }
 }
 

@@ -71,7 +71,7 @@ impl Handler for Runner {
         } else {
             program.set("EventProperties", event.to_string());
         }
-        let transcript = Transcript::new();
+        let transcript = Transcript::of(call);
         let exit = exec::run(&program, &[], &self.limits, &transcript).await?;
         let printed = result::parse(&exit.stdout, &self.limits);
         printed.iter().for_each(|printed| result::hide_secrets(printed, &transcript));

@@ -39,7 +39,7 @@ struct Styled<A> {
 #[async_trait]
 impl<A: Adapter> Handler for Styled<A> {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        Ok(self.adapter.run(&*self.runtime, call, &Transcript::new()).await.unwrap_or_else(Outcome::from))
+        Ok(self.adapter.run(&*self.runtime, call, &Transcript::of(call)).await.unwrap_or_else(Outcome::from))
     }
 
     async fn shutdown(&self) {

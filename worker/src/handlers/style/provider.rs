@@ -119,8 +119,22 @@ impl Provider {
         secrets.chain([&data["callerCredentials"]]).for_each(|secret| transcript.hide(secret));
     }
 
+    /// Why this Update takes a new resource, if it does. Every step of it gets the first step's answer.
+    async fn replacement(&self, call: &Call, old: &Value, new: &Value) -> Option<String> {
+        let why = self.schema.needs_replacement(old, new)?;
+        let is_needed = match call.callback_context() {
+            Some(earlier) => earlier.get("Action").is_some_and(|action| action == "CREATE"),
+            // The rollback of a failed replacement asks for what the resource still is.
+            None => match self.read(call.physical_id()?).await {
+                Ok(Some(live)) => !self.schema.has_arrived(old, new, &live),
+                _ => true,
+            },
+        };
+        is_needed.then_some(why)
+    }
+
     /// The registry's request for this step of `call`.
-    fn request_for(&self, call: &Call) -> Result<Value, String> {
+    async fn request_for(&self, call: &Call) -> Result<Value, String> {
         let model = |properties: &Object| {
             let own = properties.iter().filter(|(name, _)| !ENGINE_PROPERTIES.contains(&name.as_str()));
             own.map(|(name, value)| (name.clone(), value.clone())).collect::<Value>()
@@ -130,7 +144,7 @@ impl Provider {
         let mut request = match call.request_type() {
             RequestType::Create => self.request("CREATE", new),
             RequestType::Delete => self.request("DELETE", identified(new)),
-            RequestType::Update => match self.schema.needs_replacement(&old, &new) {
+            RequestType::Update => match self.replacement(call, &old, &new).await {
                 // The new id makes the engine delete the old resource.
                 Some(_) if call.subject().dialect.allows_replacement() => self.request("CREATE", new),
                 Some(why) => {
@@ -156,7 +170,7 @@ impl Provider {
         if call.request_type() == RequestType::Delete && call.physical_id().is_none() {
             return Ok(Outcome::done());
         }
-        let mut request = self.request_for(call)?;
+        let mut request = self.request_for(call).await?;
         self.hide_secrets(&request, transcript);
         let earlier = call.callback_context().cloned().map(Value::from).unwrap_or_default();
         if let Some(model) = earlier.get("Model") {
@@ -168,6 +182,7 @@ impl Provider {
             request["callbackContext"] = earlier["Context"].clone();
         }
         let sent = request["requestData"]["resourceProperties"].clone();
+        let action = request["action"].clone();
         let begun = self.schema.id_of(&earlier["Model"]);
         let progress = match self.runtime.invoke(Invocation::of(call, request), transcript).await {
             Ok(progress) => progress,
@@ -183,7 +198,8 @@ impl Provider {
             Some("IN_PROGRESS") => {
                 let asked =
                     progress.as_object().map(|progress| fields::seconds(progress, "callbackDelaySeconds"));
-                let context = [("Model", model), ("Context", &progress["callbackContext"])];
+                let context =
+                    [("Action", &action), ("Model", model), ("Context", &progress["callbackContext"])];
                 Outcome::InProgress {
                     physical_id: self.schema.id_of(model),
                     context: context
@@ -235,7 +251,7 @@ fn reason(progress: &Value) -> String {
 #[async_trait]
 impl Handler for Provider {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        Ok(self.step(call, &Transcript::new()).await.unwrap_or_else(Outcome::from))
+        Ok(self.step(call, &Transcript::of(call)).await.unwrap_or_else(Outcome::from))
     }
 
     async fn shutdown(&self) {

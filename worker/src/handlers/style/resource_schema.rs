@@ -80,6 +80,16 @@ impl ResourceSchema {
         }
     }
 
+    /// Whether `live` can be seen to have each create-only value that differs from `old` to `new`.
+    pub(super) fn has_arrived(&self, old: &Value, new: &Value, live: &Value) -> bool {
+        let is_there = |pointer: &String| {
+            let wanted = select(new, pointer);
+            wanted == select(old, pointer)
+                || (wanted == select(live, pointer) && !self.write_only_properties.contains(pointer))
+        };
+        self.has_handler("update") && self.create_only_properties.iter().all(is_there)
+    }
+
     pub(super) fn secrets<'a>(&self, model: &'a Value) -> Vec<&'a Value> {
         self.write_only_properties.iter().flat_map(|pointer| select(model, pointer)).collect()
     }

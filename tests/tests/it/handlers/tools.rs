@@ -1,0 +1,148 @@
+//! `handler new`, `handler test`, and the examples.
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::{handler, rehearse};
+use crate::support::{Output, Sandbox, assert_has, free_port, peer_path, repository, until};
+
+#[tokio::test]
+async fn a_new_handler_passes_its_own_test_and_is_never_overwritten() {
+    let sandbox = Sandbox::new();
+    for language in ["python", "node", "shell"] {
+        let new = ["handler", "new", language, "--language", language, "--type", "Custom::Mine"];
+        sandbox.run(&new).await.exited(0);
+        let file = format!("{language}/stackhand.toml");
+        let report = sandbox.run(&["handler", "test", "-c", &file, "--type", "Custom::Mine", "--json"]).await;
+        assert_eq!(report.exited(0).json()["Steps"][0]["Data"]["Greeting"], "Hello, world");
+        assert_has(sandbox.run(&new).await.exited(2).stderr, "exists already");
+    }
+}
+
+#[tokio::test]
+async fn each_trap_is_found_and_explained() {
+    for (body, explanation) in [
+        ("return {'PhysicalResourceId': os.urandom(4).hex()}", "the same request gave two ids"),
+        ("return {'PhysicalResourceId': r['RequestId']}", "an Update that changed nothing gave a new id"),
+        (
+            "os.remove('f') if r['RequestType'] == 'Delete' else open('f', 'w').close()",
+            "Delete is not idempotent",
+        ),
+        ("return {'Data': {'Big': 'x' * 5000}}", "Largest keys in Data: Big"),
+    ] {
+        let sandbox =
+            handler("kind = 'python'\nentry = 'a.h'", &[("a.py", &format!("import os\ndef h(r): {body}"))]);
+        assert_has(
+            sandbox.run(&["handler", "test", "-c", "s.toml", "--type", "Custom::X"]).await.exited(1).stdout,
+            explanation,
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_examples_pass_their_life_cycles() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sandbox, address) = (Sandbox::new(), listener.local_addr().unwrap());
+    let file = repository("examples/handlers/stackhand.toml");
+    let token = json!({"handlerId": "token", "properties": {}}).to_string();
+    for (name, properties, key, start) in [
+        ("Subnets", json!({"Cidr": "10.0.0.0/16", "Count": 2}), "Cidrs", "10.0.0.0/17,10.0.128.0/17"),
+        ("Password", json!({}), "Password", "*****"),
+        ("Digest", json!({"Text": "abc"}), "Sha256", "ba7816bf8f01cfea"),
+        (
+            "WaitForPort",
+            json!({"Host": "127.0.0.1", "Port": address.port()}),
+            "Address",
+            &address.to_string(),
+        ),
+        ("Kyku", token.parse().unwrap(), "token", "*****"),
+    ] {
+        let (name, properties) = (format!("Custom::{name}"), properties.to_string());
+        let test = [
+            "handler",
+            "test",
+            "--json",
+            "-c",
+            file.to_str().unwrap(),
+            "--type",
+            &name,
+            "--properties",
+            &properties,
+        ];
+        assert_has(&sandbox.run(&test).await.exited(0).json()["Steps"][0]["Data"][key], start);
+    }
+}
+
+fn example_provider() -> Sandbox {
+    let read = |name| std::fs::read_to_string(repository("examples/handlers/provider").join(name)).unwrap();
+    let keys = "kind = 'python'\nstyle = 'provider'\ncommand = [PEER_PYTHON]\nentry = 'notes.resource'\n\
+        schema = 'example-local-note.json'\nenv = { NOTES = 'kept', AWS_EC2_METADATA_DISABLED = 'true' }";
+    handler(
+        keys,
+        &[("notes.py", &read("notes.py")), ("example-local-note.json", &read("example-local-note.json"))],
+    )
+}
+
+#[tokio::test]
+async fn a_provider_is_replaced_when_a_create_only_property_changes() {
+    let sandbox = example_provider();
+    let [first, edited, renamed] = [("a", "1"), ("a", "2"), ("b", "2")]
+        .map(|(name, text)| json!({"Name": name, "Text": text}).to_string());
+    let report = rehearse(&sandbox, &["--properties", &first, "--update", &edited, "--update", &renamed])
+        .await
+        .exited(0)
+        .json();
+    let id = |name: &str| -> Value {
+        report["Steps"].as_array().unwrap().iter().find(|step| step["Name"] == name).unwrap()["PhysicalResourceId"].clone()
+    };
+    assert_eq!(["update 1", "update 2", "delete the replaced resource"].map(id), ["a", "b", "a"]);
+    assert_has(&report["Steps"][0]["Data"]["Path"], "kept/a.txt");
+    assert_eq!(std::fs::read_dir(sandbox.path("kept")).unwrap().count(), 0);
+}
+
+/// `cfn test` always calls STS and wants a language plugin. This gives it a local moto, and none.
+const CFN: &str = r#"
+import sys
+from rpdk.core import boto_helpers, plugin_registry
+boto_helpers.get_service_endpoint = lambda *_: sys.argv[1]
+plugin_registry.PLUGIN_REGISTRY["none"] = lambda: lambda: None
+from rpdk.core.cli import main
+main(["test", "--endpoint", sys.argv[2]])
+"#;
+
+#[tokio::test]
+async fn the_contract_suite_of_aws_passes_against_a_hosted_provider() {
+    let sandbox = example_provider();
+    let project = json!({"artifact_type": "RESOURCE", "typeName": "Example::Local::Note", "language": "none",
+        "runtime": "python3.11", "entrypoint": "notes.resource", "testEntrypoint": "notes.resource", "settings": {}});
+    sandbox.write(".rpdk-config", project.to_string());
+    for (name, text) in [("create", "1"), ("update", "2"), ("invalid", "3")] {
+        sandbox
+            .write(&format!("inputs/inputs_1_{name}.json"), json!({"Name": "a", "Text": text}).to_string());
+    }
+    let ports = [free_port(), free_port()].map(|port| port.to_string());
+    let mut moto = Command::new(peer_path("venv/bin/moto_server"));
+    let _moto = moto
+        .args(["-H", "127.0.0.1", "-p", &ports[0]])
+        .stderr(std::process::Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let _host = sandbox
+        .command(&["handler", "test", "-c", "s.toml", "--type", "Custom::X", "--serve", &ports[1]])
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let addresses = ports.map(|port| format!("127.0.0.1:{port}"));
+    until("both servers", async || {
+        addresses.iter().all(|address| std::net::TcpStream::connect(address).is_ok())
+    })
+    .await;
+
+    let mut cfn = Command::new(peer_path("venv-handlers-cfn/bin/python"));
+    cfn.args(["-c", CFN]).args(addresses.each_ref().map(|address| format!("http://{address}")));
+    cfn.current_dir(sandbox.path("")).kill_on_drop(true).env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
+    cfn.env("AWS_ENDPOINT_URL", format!("http://{}", addresses[0]));
+    cfn.envs(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "test")));
+    assert_has(Output::of(&mut cfn).await.exited(0).stdout, "13 passed");
+}
