@@ -11,12 +11,17 @@ import { toneOf } from "./widgets.mjs";
  */
 
 const [WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP] = [204, 66, 56, 16];
+const GRID_COLUMNS = 4;
 
 /**
  * @param {Resource[]} resources
  * @returns {Resource[][]}
  */
 function columnsOf(resources) {
+  if (resources.every(({ DependsOn = [] }) => DependsOn.length === 0)) {
+    const length = Math.min(GRID_COLUMNS, resources.length);
+    return Array.from({ length }, (_, column) => resources.filter((_, index) => index % length === column));
+  }
   const columns = [];
   for (let left = resources; left.length > 0; ) {
     const unplaced = new Set(left.map((resource) => resource.LogicalResourceId));

@@ -36,6 +36,7 @@ let timer;
 let turn = 0;
 let refresh = async () => {};
 let lastKey = "";
+let isOffToSearch = false;
 
 function locate() {
   const url = new URL(location.origin + "/" + location.hash.replace(/^#\/?/, ""));
@@ -85,7 +86,9 @@ function openPage() {
  */
 function arrive(place) {
   main.querySelector("form")?.reset();
-  if (main.dataset.place !== place) main.focus({ preventScroll: true });
+  if (isOffToSearch) main.querySelector("input")?.focus();
+  else if (main.dataset.place !== place) main.focus({ preventScroll: true });
+  isOffToSearch = false;
   main.dataset.place = place;
   scrollTo(0, 0);
 }
@@ -143,9 +146,8 @@ function moveAmongRows(step) {
 }
 
 function search() {
-  const focus = () => main.querySelector("input")?.focus();
-  if (main.dataset.place === "/requests") return focus();
-  main.addEventListener("focus", focus, { once: true });
+  if (main.dataset.place === "/requests") return main.querySelector("input")?.focus();
+  isOffToSearch = true;
   location.hash = href(["requests"]);
 }
 

@@ -20,7 +20,7 @@ export const deadLetters = (route) => async () => {
     ["Worker", (row) => row.Worker, "name"],
     ["Filed", (row) => ago(row.CreatedAt), "number"],
     ["", (row) => actions(route, row)],
-  ], empty("No dead letters", "A message lands here when workers cannot read it, or cannot deliver its reply."));
+  ], empty("No dead letters", "A message lands here when workers cannot read it, may not reply to its URL, or keep dying of it."));
   return {
     title: "Dead letters",
     content: [

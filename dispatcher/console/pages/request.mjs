@@ -25,6 +25,7 @@ const STEPS = {
   resend_requested: ["Resend asked for", "warn"],
   revealed: ["Secrets revealed", "warn"],
   redriven: ["Dead letter redriven", "warn"],
+  purged: ["Dead letter purged", "warn"],
   omitted: ["Steps left out", "calm"],
 };
 const ATTEMPT_ENDS = ["retrying", "lost", "handed_back", "recorded", "failed_by_operator"];
@@ -60,7 +61,7 @@ export function request(route) {
         h("div", { class: "with-aside" },
           h("div", { class: "column" },
             panel("Timeline", timeline(Timeline)),
-            panel("Handler's last output", Output ? h("pre", { tabindex: 0 }, Output) : empty("No output")),
+            panel("Handler's last output", Output ? h("pre", { tabindex: 0 }, Output) : empty("No output", Status === "PENDING" && "It is recorded when a call ends.")),
             panel("Properties", secrets(route, revealed), action(route, revealed ? "Hide" : "Reveal", toggle)),
             Object.keys(data).length > 0 && panel("Data", properties(data), operation.NoEcho && muted("NoEcho"))),
           h("div", { class: "column" }, panel("Details", details(operation)), panel("Attempts", attempts(operation)))),
@@ -91,8 +92,9 @@ function actions(route, { RequestId, StackId, Status, LogicalResourceId, Timelin
     act: (form) => send("fail", "The request has failed.", { Reason: form.get("Reason") }),
   });
   const resend = () => attempt(() => send("resend", "A worker will send the reply again."));
-  if (Status === "PENDING") return action(route, "Fail now", fail, "solid bad");
-  return Timeline.some((step) => step.Event === "received") && action(route, "Resend reply", resend);
+  // A reply that was refused is recorded, yet leaves the operation pending.
+  const hasReply = ["received", "recorded"].every((event) => Timeline.some((step) => step.Event === event));
+  return [hasReply && action(route, "Resend reply", resend), Status === "PENDING" && action(route, "Fail now", fail, "solid bad")];
 }
 
 /** @param {Operation} operation */

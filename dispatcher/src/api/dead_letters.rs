@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use serde::Deserialize;
+use stackhand_store::dead_letters::Filed;
 use stackhand_store::insight::Action;
 use utoipa::IntoParams;
 
@@ -70,23 +71,37 @@ pub(super) async fn redrive(
     Id(id): Id,
 ) -> Result<Json<DeadLetterView>, Problem> {
     let filed = dispatcher.redrive(&id).await?;
-    tracing::info!(caller = caller.name, id, "redrove a dead letter");
-    // The message is on its way, so an error here would only invite a second redrive.
-    if let Some(subject) = &filed.letter.subject
-        && let Err(error) = dispatcher.store().note(subject, Action::Redrive, &caller.name).await
-    {
-        tracing::warn!(id, %error, "cannot record the redrive in the request's timeline");
-    }
+    record(&dispatcher, &filed, Action::Redrive, &caller).await;
     Ok(Json(DeadLetterView::brief(filed)))
 }
 
 /// Delete a dead letter
 #[utoipa::path(delete, path = "/v1/dead-letters/{id}", tag = "dead letters", operation_id = "purgeDeadLetter",
     params(("id" = String, Path)), responses((status = OK, description = "It is deleted", body = Purged)))]
-pub(super) async fn purge(State(dispatcher): State<Dispatcher>, Id(id): Id) -> Result<Json<Purged>, Problem> {
-    match dispatcher.store().purge_dead_letters(Some(&id)).await? {
-        0 => Err(no_such_dead_letter()),
-        purged => Ok(Json(Purged { purged })),
+pub(super) async fn purge(
+    State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
+    Id(id): Id,
+) -> Result<Json<Purged>, Problem> {
+    // One that cannot be decrypted can still be purged.
+    let readable = dispatcher.dead_letter(&id).await.ok();
+    let purged = dispatcher.store().purge_dead_letters(Some(&id)).await?;
+    if purged == 0 {
+        return Err(no_such_dead_letter());
+    }
+    if let Some((filed, _)) = readable {
+        record(&dispatcher, &filed, Action::Purge, &caller).await;
+    }
+    Ok(Json(Purged { purged }))
+}
+
+/// The action is done, so an error here would only invite a second one.
+async fn record(dispatcher: &Dispatcher, Filed { id, letter, .. }: &Filed, action: Action, caller: &Caller) {
+    tracing::info!(caller = caller.name, id, ?action, "acted on a dead letter");
+    if let Some(subject) = &letter.subject
+        && let Err(error) = dispatcher.store().note(subject, action, &caller.name).await
+    {
+        tracing::warn!(id, %error, "cannot record the action in the request's timeline");
     }
 }
 

@@ -12,6 +12,7 @@ const SHOWN_NOTES: usize = 50;
 pub enum Action {
     Reveal,
     Redrive,
+    Purge,
 }
 
 impl Action {
@@ -20,6 +21,7 @@ impl Action {
         match self {
             Self::Reveal => "revealed",
             Self::Redrive => "redriven",
+            Self::Purge => "purged",
         }
     }
 }

@@ -1,1 +1,151 @@
+//! Holds every query of the console against the planner, with 100,000 requests in the store.
 
+#![allow(clippy::unwrap_used)]
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use stackhand_protocol::settings::Secret;
+
+use super::{pending, probe, traffic};
+use crate::listing::{Cursor, Filter, Select, Source};
+use crate::sql::Param;
+use crate::{Settings, Store};
+
+/// In each of the two tables.
+const ROWS: i64 = 50_000;
+/// A query that is about a page, or about what is pending, has no business with more rows.
+const MOST_ROWS_READ: f64 = 1000.0;
+
+struct Case {
+    sql: String,
+    params: Vec<Param>,
+    /// What SQLite must search by.
+    key: &'static str,
+}
+
+/// Ten requests a second. One in 500 is pending, one in 100 failed, and one in 1,000 is of a rare type.
+fn filling(state: &str) -> [String; 2] {
+    let numbers = format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})");
+    let shared = format!(
+        "'r' || i, 1, {state}, 's' || (i / 20), 'n' || (i / 20), \
+         CASE WHEN i % 1000 = 7 THEN 'Rare' ELSE 'Common' END, \
+         CASE WHEN i % 500 = 0 THEN 'PENDING' WHEN i % 100 = 1 THEN 'FAILED' ELSE 'SUCCESS' END, i * 100"
+    );
+    let columns = "id, version, state, stack_id, stack_name, resource_type, status, created_at";
+    let due = "CASE WHEN i % 500 = 0 THEN i END";
+    [
+        format!("{numbers} INSERT INTO operations ({columns}, expire_at) SELECT {shared}, {due} FROM n"),
+        format!(
+            "{numbers} INSERT INTO ledger_requests ({columns}, run_at, direct, queue, request_id, deadline_at) \
+             SELECT {shared}, {due}, 1, 'q', 'r' || i, i FROM n"
+        ),
+    ]
+}
+
+/// The store's own connections give up on a statement sooner than a loaded machine fills a table.
+async fn run(url: &str, sql: String) {
+    let mut connection = PgConnection::connect(url).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+}
+
+fn cases() -> Vec<Case> {
+    let text = |value: &str| Some(value.to_owned());
+    let any = Filter::default;
+    let filters = [
+        (any(), "_by_time"),
+        (Filter { status: text("PENDING"), ..any() }, "status=?"),
+        (Filter { status: text("FAILED"), ..any() }, "status=?"),
+        (Filter { status: text("SUCCESS"), ..any() }, "status=?"),
+        (Filter { stack_id: text("s9"), ..any() }, "stack_id=?"),
+        (Filter { stack_name: text("n9"), ..any() }, "stack_name=?"),
+        (Filter { stack_name: text("unknown"), ..any() }, "stack_name=?"),
+        (Filter { resource_type: text("Rare"), ..any() }, "resource_type=?"),
+        (Filter { resource_type: text("Common"), ..any() }, "resource_type=?"),
+        (Filter { request_id: text("r9"), ..any() }, "id=?"),
+        (
+            Filter { stack_id: text("s9"), status: text("SUCCESS"), resource_type: text("Common"), ..any() },
+            "stack_id=?",
+        ),
+        (Filter { resource_type: text("Rare"), status: text("SUCCESS"), ..any() }, "resource_type=?"),
+        (Filter { resource_type: text("Common"), status: text("PENDING"), ..any() }, "status=?"),
+    ];
+    // "2500000:r25000", half way down.
+    let middle: Cursor = "MjUwMDAwMDpyMjUwMDA".parse().unwrap();
+    let slice = || vec![Param::from(2_000_000_i64), 2_010_000_i64.into()];
+    let mut cases = Vec::new();
+    let mut add = |sql: &str, params, key| cases.push(Case { sql: sql.to_owned(), params, key });
+    for source in Source::BOTH {
+        for (filter, key) in &filters {
+            for after in [None, Some(&middle)] {
+                let (sql, params) = Select::matching(source, filter).statement(after, 50);
+                add(&sql, params, *key);
+            }
+        }
+        add(&traffic::tally_query(source), slice(), "created_at>?");
+        add(&traffic::pending_query(source), vec![0_i64.into(), (ROWS * 100).into()], "status=?");
+        add(
+            &traffic::reach_query(source),
+            vec![0_i64.into(), (ROWS * 100).into(), 500_i64.into()],
+            "created_at>?",
+        );
+    }
+    add(pending::COUNTS, Vec::new(), "operations_to_expire");
+    add(pending::IN_HAND, Vec::new(), "ledger_requests_to_run");
+    add(pending::OLDEST, vec![200_i64.into()], "status=?");
+    add(pending::NEAREST[0].1, vec![10_i64.into()], "operations_to_expire");
+    add(pending::NEAREST[1].1, vec![10_i64.into()], "status=?");
+    cases
+}
+
+async fn explain(store: &Store, how: &str, case: &Case, column: usize) -> Vec<String> {
+    let rows = store.core.db.fetch(&format!("{how} {}", case.sql), case.params.clone()).await.unwrap();
+    rows.iter().map(|row| row.get(column).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn sqlite_searches_the_narrowest_index_and_never_sorts_a_whole_list() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&Settings::sqlite_in(folder.path())).unwrap();
+    let versions = store.core.db.fetch("SELECT MAX(version) FROM migrations", Vec::new()).await.unwrap();
+    assert_eq!(
+        versions[0].get::<i64>(0).unwrap(),
+        probe::SCHEMA_VERSION,
+        "probe.rs must learn of the migration"
+    );
+    for sql in filling("x''") {
+        store.core.db.fetch(&sql, Vec::new()).await.unwrap();
+    }
+    for case in cases() {
+        let plan = explain(&store, "EXPLAIN QUERY PLAN", &case, 3).await;
+        let is_list = case.sql.contains("id DESC") && case.key != "id=?";
+        let is_wasteful = |line: &String| {
+            matches!(line.as_str(), "SCAN operations" | "SCAN ledger_requests")
+                || is_list && line.contains("B-TREE FOR ORDER BY")
+        };
+        let uses_key = plan.iter().any(|line| line.contains(case.key));
+        assert!(uses_key && !plan.iter().any(is_wasteful), "{}\n{plan:#?}", case.sql);
+    }
+}
+
+#[tokio::test]
+async fn postgres_reads_few_rows_for_each_query() {
+    let server = std::env::var("STACKHAND_TEST_POSTGRES_URL").expect("no PostgreSQL; run `make test`");
+    let name = format!("plans_{}", uuid::Uuid::new_v4().simple());
+    let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+    run(&server, format!("CREATE DATABASE {name}")).await;
+    let (encryption_keys, rest) = (vec![Secret::new("k".repeat(32))], Settings::default());
+    let store = Store::open(&Settings { url: Secret::new(&url), encryption_keys, ..rest }).unwrap();
+    store.now().await.unwrap();
+    run(&url, format!("{}; ANALYZE", filling("CAST('' AS BYTEA)").join("; "))).await;
+
+    for case in cases() {
+        let plan = explain(&store, "EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF)", &case, 0).await;
+        let rows = |line: &String| {
+            let (_, rest) = line.split_once("actual rows=").or(line.split_once("Rows Removed by Filter: "))?;
+            rest.split(' ').next()?.parse::<f64>().ok()
+        };
+        let most = plan.iter().filter_map(rows).reduce(f64::max).unwrap();
+        assert!(most <= MOST_ROWS_READ, "{}\n{plan:#?}", case.sql);
+    }
+    store.close().await;
+    run(&server, format!("DROP DATABASE {name} WITH (FORCE)")).await;
+}
