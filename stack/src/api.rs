@@ -213,6 +213,8 @@ pub struct Resource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub stubbed: bool,
+    /// The resources that it lists or refers to.
+    pub depends_on: Vec<String>,
 }
 
 /// A stored format.

@@ -216,6 +216,7 @@ impl Record {
             status: self.status,
             reason: self.reason.clone(),
             stubbed: spec.kind == Kind::Stub,
+            depends_on: spec.depends_on.iter().cloned().collect(),
         })
     }
 }

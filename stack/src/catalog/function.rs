@@ -58,18 +58,6 @@ pub(super) fn check(properties: &Resolved, limits: &Limits, findings: &mut Findi
     check_sizes(properties, findings);
     check_destinations(properties, findings);
     warn_of(&["/MemorySize"], "is told to the function, and not enforced here", properties, findings);
-    warn_of(
-        &["/InstanceLifecycleConfig/PreFreeze"],
-        "is never called here: no instance is frozen",
-        properties,
-        findings,
-    );
-    warn_of(
-        &["/InstanceLifecycleConfig/PreStop/Timeout"],
-        "has no effect here: PreStop has 5 seconds",
-        properties,
-        findings,
-    );
     let timing = ["PeriodSeconds", "TimeoutSeconds", "SuccessThreshold", "FailureThreshold"]
         .map(|key| format!("/CustomHealthCheckConfig/{key}"));
     warn_of(
@@ -124,6 +112,8 @@ fn check_runtime(runtime: &str, properties: &Resolved, findings: &mut Findings) 
             }
         }
         _ if is_custom => {
+            let hooks = ["/InstanceLifecycleConfig/PreFreeze", "/InstanceLifecycleConfig/PreStop/Timeout"];
+            warn_of(&hooks, "has no effect here on a custom runtime", properties, findings);
             let has = |pointer| properties.value.pointer(pointer).is_some();
             if has("/Code/SourceCode") && !has("/Code/ZipFile") {
                 findings.refuse("/Code/SourceCode", "is for Python and Node; a custom runtime needs a zip");

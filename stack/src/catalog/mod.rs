@@ -219,6 +219,9 @@ impl Catalog {
     }
 }
 
+/// Tools that keep numbers as floats write `60.0`.
 fn whole_number(value: &Value) -> Option<u64> {
-    value::text(value)?.parse().ok()
+    let text = value::text(value)?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }

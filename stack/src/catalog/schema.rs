@@ -223,6 +223,12 @@ fn retyped(scalar: &Value, allows: impl Fn(&str) -> bool) -> Option<Value> {
     let allows_number = allows("integer") || allows("number");
     match scalar {
         Value::String(_) if allows("string") => None,
+        _ if allows("integer")
+            && !allows("number")
+            && let Some(whole) = super::whole_number(scalar) =>
+        {
+            Some(whole.into())
+        }
         Value::String(text) => {
             let number = text.parse::<Number>().ok().filter(|_| allows_number).map(Value::from);
             number.or_else(|| text.parse::<bool>().ok().filter(|_| allows("boolean")).map(Value::from))

@@ -77,8 +77,7 @@ fn a_function_is_refused_with_the_property_and_the_cause() {
 
 #[test]
 fn what_cannot_take_effect_draws_a_warning() {
-    let effective =
-        json!({"Timeout": "9", "EnvironmentVariables": {"N": 1}, "Code": {"SourceCode": "界".repeat(4096)}});
+    let effective = json!({"Timeout": "9", "InitializationTimeout": 5.0, "EnvironmentVariables": {"N": 1}, "Code": {"SourceCode": "界".repeat(4096)}});
     assert_eq!(function(effective), Ok(Vec::new()));
     for extra in [
         json!({"Cpu": 0.5}),

@@ -172,7 +172,7 @@ fn parse_type(node: &Node) -> Result<(Item, bool), Problem> {
         }
         _ => {
             let types = "String, Number, Boolean, Json, CommaDelimitedList or List<Number>";
-            return Err(node.at.problem(format!("{name} is not a parameter type; use {types}")));
+            return Err(node.at.problem(format!("{name:?} is not a parameter type; use {types}")));
         }
     };
     Ok((item, inner.is_some()))

@@ -34,7 +34,25 @@ pub(crate) fn read(file: &File, limits: &Limits) -> Result<Node, Problem> {
         anchors: HashMap::new(),
         repeated: 0,
     };
-    reader.document()?.filter(|root| !root.is_null()).ok_or_else(|| start.problem("the file is empty"))
+    let root = reader.document().map_err(|problem| with_hint(problem, &text))?;
+    root.ok_or_else(|| start.problem("the file is empty"))
+}
+
+/// The parser stumbles some way after these, and says only what it expected.
+fn with_hint(mut problem: Problem, text: &str) -> Problem {
+    let upto = problem.position.as_ref().map_or(0, |position| position.line);
+    let hint =
+        text.lines().zip(1..=upto).find_map(|(line, number)| match line.trim_start_matches([' ', '\t']) {
+            line if line.starts_with("//") => {
+                Some(format!("line {number} has a // comment, which neither JSON nor YAML allows"))
+            }
+            line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => {
+                Some(format!("line {number} has a no-break space"))
+            }
+            _ => None,
+        });
+    problem.message.extend(hint.map(|hint| format!(" ({hint})")));
+    problem
 }
 
 /// JSON is YAML, but for tabs as indentation and for characters escaped as two UTF-16 halves.

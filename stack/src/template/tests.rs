@@ -61,6 +61,8 @@ fn a_bad_template_gets_its_position_and_cause() {
         ("{\"Resources\": {},\n \"Resources\": {}}".into(), "t.yml:2:2: duplicate key Resources"),
         ("Resources:\n  A: [1\n  B: 2".into(), "t.yml:3:"),
         ("# nothing\n".into(), "t.yml:1:1: the file is empty"),
+        ("A:\u{a0}1\nResources:".into(), "line 1 has a no-break space"),
+        ("// note\n{\n \"Resources\": {}}".into(), "line 1 has a // comment"),
         ("Resource: {}".into(), "t.yml:1:1: a template cannot have Resource"),
         (
             "AWSTemplateFormatVersion: 2011-01-01\nResources:".into(),

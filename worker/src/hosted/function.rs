@@ -11,15 +11,14 @@ use stackhand_store::stacks::{Deployment, Hosted as _};
 use tokio::sync::Semaphore;
 
 use super::loaded::Code;
-use super::{Failure, Hosted};
+use super::{Failure, Hosted, timed};
 use crate::Call;
 use crate::handlers::{self, Kind, Settings, Style};
 
-const DEFAULT_SECONDS: u64 = 3;
+pub(super) const DEFAULT_SECONDS: u64 = 3;
 const DEFAULT_PORT: u64 = 9000;
 /// Starting a process is not the function's own time.
-const INTERPRETER_START: Duration = Duration::from_secs(3);
-const SERVER_START: Duration = Duration::from_secs(30);
+const START_LIMIT: Duration = Duration::from_secs(30);
 
 impl Hosted {
     pub(super) async fn invoke(
@@ -110,24 +109,21 @@ impl Hosted {
         let seconds =
             |pointer| function.properties.pointer(pointer).and_then(Value::as_u64).map(Duration::from_secs);
         let timeout = seconds("/Timeout").unwrap_or(Duration::from_secs(DEFAULT_SECONDS));
-        let idle_places = code.places.available_permits();
         let _place = code.places.acquire().await.map_err(|error| error.to_string())?;
         let mut limit = timeout;
-        // A call that ends badly takes its process with it, and one beside another may need a new process.
-        if !code.is_warm.swap(false, Ordering::Relaxed) || idle_places == 0 {
-            let is_server =
-                function.properties["Runtime"].as_str().is_some_and(|runtime| runtime.starts_with("custom"));
-            limit += if is_server {
-                SERVER_START + seconds("/CustomHealthCheckConfig/InitialDelaySeconds").unwrap_or_default()
-            } else {
-                INTERPRETER_START
-            };
+        let is_server =
+            function.properties["Runtime"].as_str().is_some_and(|runtime| runtime.starts_with("custom"));
+        // An interpreter keeps its own time, so there this only catches code that hangs as it loads.
+        if !is_server || !code.is_warm.load(Ordering::Relaxed) {
+            limit +=
+                START_LIMIT + seconds("/CustomHealthCheckConfig/InitialDelaySeconds").unwrap_or_default();
             if text(&function.properties["Initializer"]).is_some() {
                 limit += seconds("/InitializationTimeout").unwrap_or(Duration::from_secs(DEFAULT_SECONDS));
             }
         }
         let call = Call { deadline: call.deadline.min(Timestamp::now() + limit), ..call.clone() };
         let Ok(ended) = tokio::time::timeout(limit, code.handler.handle(&call)).await else {
+            code.is_warm.store(false, Ordering::Relaxed);
             return Ok(Outcome::failed(format!(
                 "The function timed out after {} s (its Timeout), and was stopped",
                 timeout.as_secs()
@@ -139,7 +135,7 @@ impl Hosted {
     }
 
     async fn load_function(&self, function: &Deployment) -> Result<Code, Failure> {
-        let settings = settings(function)?;
+        let mut settings = settings(function)?;
         let folder = match function.properties["Code"]["SourceCode"].as_str() {
             Some(source) => {
                 let folder = tempfile::tempdir()?;
@@ -160,6 +156,8 @@ impl Hosted {
                     format!("{address} is in use on this worker; give the function another CAPort").into()
                 );
             }
+        } else {
+            timed::put_in_front(&mut settings, &function.properties, folder.path()).await?;
         }
         let route = handlers::build(&settings, folder.path(), &self.limits)?;
         let places = Semaphore::new(route.concurrency.unwrap_or(1));

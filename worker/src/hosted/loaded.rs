@@ -22,7 +22,7 @@ pub(super) struct Code {
     pub(super) provider: Option<Arc<Provider>>,
     /// One for each call that its processes can take.
     pub(super) places: Semaphore,
-    /// Whether a process is likely to be running.
+    /// Whether a custom runtime is likely to be running already.
     pub(super) is_warm: AtomicBool,
     pub(super) _folder: TempDir,
 }

@@ -5,6 +5,7 @@ mod function;
 mod loaded;
 mod oss;
 mod registered;
+mod timed;
 
 use stackhand_protocol::{Limits, Outcome};
 use stackhand_store::Store;

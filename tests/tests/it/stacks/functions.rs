@@ -80,21 +80,23 @@ async fn a_zip_comes_before_source_and_source_before_oss() {
 }
 
 #[tokio::test]
-async fn the_initializer_runs_first_and_pre_stop_last() {
+async fn the_hooks_run_in_their_order() {
     let sandbox = Sandbox::new();
     let code = source(
-        "def start(context): note('start')\ndef stop(context): note('stop')\n\
+        "def start(context): note('start')\ndef stop(context): note('stop')\ndef freeze(context): note('freeze')\n\
          def handler(event, context):\n    note('call')\n    reply(event, context.function.name)",
     );
-    let hooks = json!({"Code": code, "Initializer": "index.start", "InstanceLifecycleConfig": {"PreStop": {"Handler": "index.stop"}}});
+    let hooks = json!({"Code": code, "Initializer": "index.start", "InitializationTimeout": 60, "InstanceLifecycleConfig": {
+        "PreFreeze": {"Handler": "index.freeze", "Timeout": 60}, "PreStop": {"Handler": "index.stop", "Timeout": 60},
+    }});
     assert_has(apply(&sandbox, "hooks", hooks).await.exited(0).stdout, "Said = f");
-    assert_eq!(sandbox.read("notes"), "start\ncall\nstop\n");
+    assert_eq!(sandbox.read("notes"), "start\ncall\nfreeze\nstop\n");
 }
 
 #[tokio::test]
 async fn node_and_a_custom_runtime_answer_too() {
     let sandbox = Sandbox::new();
-    let node = "exports.handler = async (event) => { const request = JSON.parse(event); await fetch(request.ResponseURL, \
+    let node = "exports.handler = (event) => { const request = JSON.parse(event); fetch(request.ResponseURL, \
                 {method: 'POST', body: JSON.stringify({...request, Status: 'SUCCESS', PhysicalResourceId: 'it', Data: {Said: 'node'}})}); };";
     let applied = apply(&sandbox, "node", json!({"Runtime": "nodejs18", "Code": {"SourceCode": node}})).await;
     assert_has(applied.exited(0).stdout, "Said = node");
@@ -117,18 +119,24 @@ async fn node_and_a_custom_runtime_answer_too() {
 }
 
 #[tokio::test]
-async fn a_function_that_hangs_is_stopped_at_its_timeout_and_the_stack_rolls_back() {
+async fn each_time_limit_stops_what_it_is_for_and_the_stack_rolls_back() {
     let sandbox = Sandbox::new();
-    let hung = apply(
-        &sandbox,
-        "hung",
-        json!({"Timeout": 1, "Code": source("def handler(event, context): time.sleep(999)")}),
-    )
-    .await;
-    assert_has(
-        hung.exited(1).stderr,
-        "ROLLBACK_COMPLETE            hung (stack)  R: The function timed out after 1 s",
+    let slow = source(
+        "def start(context): time.sleep(20)\ndef handler(event, context):\n    time.sleep(20)\n    reply(event, 'late')",
     );
+    let busy = json!({"SourceCode": "exports.handler = () => { for (;;); };"});
+    for (changes, why) in [
+        (json!({"Code": slow, "Timeout": 1}), "The function timed out after 1 s"),
+        (
+            json!({"Code": slow, "Initializer": "index.start", "InitializationTimeout": 1}),
+            "The initializer timed out after 1 s",
+        ),
+        (json!({"Code": busy, "Runtime": "nodejs18", "Timeout": 2}), "The function timed out after 2 s"),
+    ] {
+        let progress = apply(&sandbox, "hung", changes).await.exited(1).stderr;
+        let last = progress.lines().last().unwrap();
+        assert!(last.contains("ROLLBACK_COMPLETE") && last.contains(why), "{progress}");
+    }
 }
 
 #[tokio::test]
