@@ -1,12 +1,13 @@
 //! The processes and servers of a run, and what a fault does to them.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::journal::Halt;
+use super::journal::{Halt, next_start};
 use super::proxy::Proxy;
 use super::queue::{Queue, QueueServer};
 use super::schedule::{DISPATCHERS, LEASE, ProcessFault, ServerFault, Victim, WORKERS};
@@ -78,13 +79,16 @@ impl Processes {
         self.dispatchers.iter().map(|dispatcher| dispatcher.url.clone()).collect()
     }
 
-    /// Returns when the victim runs again.
-    pub(super) async fn suffer(&mut self, fault: ProcessFault) {
+    /// A worker is struck as it starts a call. Returns when the victim runs again.
+    pub(super) async fn suffer(&mut self, fault: ProcessFault, journal: &Path) {
         let (ProcessFault::Kill(victim) | ProcessFault::Freeze(victim, _) | ProcessFault::Terminate(victim)) =
             fault;
         let process = match victim {
             Victim::Dispatcher(index) => &mut self.dispatchers[index],
-            Victim::Worker(index) => &mut self.workers[index],
+            Victim::Worker(index) => {
+                next_start(journal, Some(self.workers[index].pid)).await;
+                &mut self.workers[index]
+            }
         };
         assert!(!process.has_exited(), "{victim:?} ended by itself");
         let halt = Halt { pid: process.pid, at: SystemTime::now() };

@@ -1,6 +1,8 @@
 //! Reads the journal of `Test::Puppet` as calls.
 
 use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
@@ -41,6 +43,20 @@ pub(super) fn read(journal: &str) -> HashMap<String, Vec<Call>> {
         }
     }
     calls
+}
+
+/// Waits for the next call to start, on the worker `pid` or on any, but not for long: the load may
+/// have passed it by.
+pub(super) async fn next_start(journal: &Path, pid: Option<u32>) {
+    let mut file = BufReader::new(std::fs::File::open(journal).unwrap());
+    file.seek(SeekFrom::End(0)).unwrap();
+    let is_wanted = |line: Value| line["Event"] == "start" && pid.is_none_or(|pid| line["Pid"] == pid);
+    let watch = async {
+        while !(&mut file).lines().filter_map(|line| serde_json::from_str(&line.ok()?).ok()).any(is_wanted) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(10), watch).await;
 }
 
 impl Call {

@@ -85,10 +85,11 @@ async fn run(transport: Transport, Size { operations, decks_of_faults, resources
         println!("{:>6.1}s  {:?} and {:?}", began.elapsed().as_secs_f64(), round.process.1, round.server.1);
         let share = lives.split_off(lives.len() - lives.len() / (rounds.len() - index));
         let faults = async {
-            until_handlers_run(&journal).await;
+            // A fleet that is still idle from the last fault has nothing to lose in the next.
+            journal::next_start(&journal, None).await;
             let on_a_process = async {
                 sleep(round.process.0).await;
-                processes.suffer(round.process.1).await;
+                processes.suffer(round.process.1, &journal).await;
             };
             let on_a_server = async {
                 sleep(round.server.0).await;
@@ -131,13 +132,6 @@ impl Load {
             });
         }
     }
-}
-
-/// A fleet that is still idle from the last fault has nothing to lose in the next.
-async fn until_handlers_run(journal: &Path) {
-    let size = || std::fs::metadata(journal).unwrap().len();
-    let before = size();
-    crate::support::until("a handler to run", async || size() > before).await;
 }
 
 /// Every waiting caller holds a connection, and the usual limit is 1,024.
