@@ -121,13 +121,13 @@ function workers({ Workers, Now }) {
     const troubles = silence > SILENT_SECONDS ? [`silent for ${roughly(silence)}`] : Obstacles;
     return [
       Name,
-      h("div", { class: "muted tight" }, `${Version}, up ${roughly(UptimeSeconds)}`),
+      Version && h("div", { class: "muted tight" }, `${Version}, up ${roughly(UptimeSeconds)}`),
       troubles.map((text) => h("div", { class: "warn toned" }, text)),
     ].flat();
   };
   return table(Workers, (row) => row.Name, [
     ["Worker", describe, "prose"],
-    ["Slots in use", (row) => [meter(row.BusySlots / row.Slots, "busy", "Slots in use"), `${row.BusySlots} / ${row.Slots}`], "tight"],
+    ["Slots in use", (row) => [meter(row.BusySlots / (row.Slots || 1), "busy", "Slots in use"), `${row.BusySlots} / ${row.Slots}`], "tight"],
     ["Handlers", (row) => chips(row.Handlers)],
   ], empty("No live workers", "A worker appears here when it shares this dispatcher's [store]."));
 }

@@ -99,11 +99,16 @@ function actions(route, { RequestId, StackId, Status, LogicalResourceId, Timelin
 
 /** @param {Operation} operation */
 function situation(operation) {
-  const { Status, Reason, WaitingFor } = operation;
+  const { Status, Reason, WaitingFor, Timeline = [] } = operation;
   const isPending = Status === "PENDING";
+  const isUntaken = isPending && !Timeline.some((step) => step.Event === "received");
   return [
-    WaitingFor && callout(isPending ? "busy" : "warn", "Waiting for", capital(WaitingFor),
-      isPending && h("p", { class: "muted" }, timeLeft(operation), `, after ${roughly(elapsed(operation.CreatedAt))} of waiting`)),
+    WaitingFor && callout(isPending ? "busy" : "warn", "Waiting for", capital(WaitingFor), [
+      isPending && h("p", { class: "muted" }, timeLeft(operation), `, after ${roughly(elapsed(operation.CreatedAt))} of waiting`),
+      isUntaken && h("p", { class: "muted" },
+        "See whether its queue has ", h("a", { href: href([""]) }, "workers"),
+        ", and whether it became a ", h("a", { href: href(["dead-letters"]) }, "dead letter"), "."),
+    ]),
     Status === "FAILED" && callout("bad", "Reason", Reason ?? "None was given"),
   ];
 }

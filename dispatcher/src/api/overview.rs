@@ -133,8 +133,8 @@ pub(super) async fn show(
         total: Traffic::of(traffic.steps.first().map_or(now, |(start, _)| *start), &total),
         traffic: traffic.steps.iter().map(|(start, tally)| Traffic::of(*start, tally)).collect(),
         counting: traffic.is_counting,
-        queues: queues(&load, &roster.workers),
-        workers: roster.workers.into_iter().map(Worker::of).collect(),
+        queues: queues(&load, &roster),
+        workers: roster.into_iter().map(Worker::of).collect(),
         nearest_deadlines: nearest.iter().map(OperationView::awaited).collect(),
     }))
 }

@@ -12,7 +12,7 @@ pub use notes::{Action, Note};
 pub use pending::{Load, QueueLoad};
 pub use probe::{Probe, Schema, probe};
 pub use traffic::{Tally, Traffic};
-pub use workers::{HEARTBEAT, Heartbeat, LiveWorker, QueueReport, Roster};
+pub use workers::{HEARTBEAT, Heartbeat, LiveWorker, QueueReport};
 
 use crate::Result;
 use crate::sql::Row;

@@ -42,14 +42,6 @@ pub struct LiveWorker {
     pub heartbeat: Heartbeat,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Roster {
-    /// By name.
-    pub workers: Vec<LiveWorker>,
-    /// The names of live workers that encrypt with a key which this process lacks.
-    pub unreadable: Vec<String>,
-}
-
 impl Store {
     pub async fn beat(&self, worker: &str, heartbeat: &Heartbeat) -> Result<()> {
         let sql = format!(
@@ -67,15 +59,18 @@ impl Store {
         self.core.db.execute("DELETE FROM workers WHERE seen_at < $1", vec![cutoff.into()]).await.map(drop)
     }
 
-    pub async fn roster(&self, now: Timestamp) -> Result<Roster> {
+    /// The live workers, by name.
+    pub async fn roster(&self, now: Timestamp) -> Result<Vec<LiveWorker>> {
         let sql = "SELECT id, state, seen_at FROM workers WHERE seen_at >= $1 ORDER BY id";
-        let mut roster = Roster::default();
+        let mut roster = Vec::new();
         for row in self.core.db.fetch(sql, vec![(now - SILENCE).into()]).await? {
             let (name, seen_at) = (row.get::<String>(0)?, Timestamp::from_millis(row.get(2)?));
-            match self.keyring().open_json(&place(&name), &row.get::<Vec<u8>>(1)?) {
-                Ok(heartbeat) => roster.workers.push(LiveWorker { name, seen_at, heartbeat }),
-                Err(_) => roster.unreadable.push(name),
-            }
+            let heartbeat = self.keyring().open_json(&place(&name), &row.get::<Vec<u8>>(1)?);
+            let heartbeat = heartbeat.unwrap_or_else(|_| Heartbeat {
+                obstacles: vec!["its store.encryption_keys differ from this dispatcher's".to_owned()],
+                ..Heartbeat::default()
+            });
+            roster.push(LiveWorker { name, seen_at, heartbeat });
         }
         Ok(roster)
     }

@@ -14,6 +14,7 @@ on_each_database!(
     a_counted_step_is_corrected_when_its_pending_request_finishes,
     a_long_history_is_counted_over_several_calls_and_then_not_again,
     a_worker_is_live_until_it_falls_silent,
+    a_worker_with_another_key_is_listed_as_such,
     repeated_reveals_leave_one_note_for_each_caller,
     a_probe_creates_no_schema,
 );
@@ -117,9 +118,16 @@ async fn a_worker_is_live_until_it_falls_silent(database: Database) {
     store.beat("one", &heartbeat).await.unwrap();
     store.forget_silent_workers().await.unwrap();
 
-    let workers = store.roster(before).await.unwrap().workers;
+    let workers = store.roster(before).await.unwrap();
     assert_eq!(workers.iter().map(|worker| &worker.heartbeat).collect::<Vec<_>>(), [&heartbeat]);
-    assert!(store.roster(workers[0].seen_at + MINUTE).await.unwrap().workers.is_empty());
+    assert!(store.roster(workers[0].seen_at + MINUTE).await.unwrap().is_empty());
+}
+
+async fn a_worker_with_another_key_is_listed_as_such(database: Database) {
+    let store = database.open();
+    let before = store.now().await.unwrap();
+    database.open_with_keys(&[&"k".repeat(32)]).beat("stray", &Heartbeat::default()).await.unwrap();
+    assert!(store.roster(before).await.unwrap()[0].heartbeat.obstacles[0].contains("store.encryption_keys"));
 }
 
 async fn repeated_reveals_leave_one_note_for_each_caller(database: Database) {

@@ -80,7 +80,7 @@ fn settings(config: &Config) -> Vec<Finding> {
 fn judge(Overview { dead_letters, queues, workers }: &Overview) -> Vec<Finding> {
     let mut findings = vec![Dispatcher.ok(format!("it answers; live workers: {}", workers.len()))];
     findings.extend(workers.iter().filter(|worker| !worker.obstacles.is_empty()).map(|worker| {
-        let detail = format!("worker {} takes no work: {}", worker.name, worker.obstacles.join("; "));
+        let detail = format!("worker {}: {}", worker.name, worker.obstacles.join("; "));
         Dispatcher.warning(detail, "Run `stackhand doctor` with that worker's configuration.")
     }));
     let is_unread = |queue: &&QueueState| queue.workers == 0 && queue.service_token.starts_with("queue:");
