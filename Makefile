@@ -10,11 +10,11 @@ BINARY := $(TARGET_DIR)/debug/stackhand
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build the debug binary
-	cargo build --locked -p stackhand
+build: ## Build the debug binary, and the example of a worker in Rust
+	cargo build --locked -p stackhand -p rust-worker
 
 demo: build ## Take a resource through Create, Update and Delete; needs only Rust
-	STACKHAND="$(BINARY)" examples/demo.sh
+	STACKHAND="$(TARGET_DIR)/debug/rust-worker" examples/demo.sh
 
 peers:
 	tests/peers/install

@@ -7,8 +7,6 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
 
 need_binary() { [[ -x ${STACKHAND:-} ]] || die "STACKHAND must be the path of the binary; make sets it"; }
 
-need_helm() { conda_tool helm kubernetes-helm=4; }
-
 need_python() {
   venv chart tests/k8s/requirements.txt
   PATH=$peers/chart/bin:$PATH

@@ -84,3 +84,5 @@ conda_tool() {
   fi
   have "$1" || die "$1 is needed. Install it, or put micromamba on PATH and run this again."
 }
+
+need_helm() { conda_tool helm kubernetes-helm=4; }

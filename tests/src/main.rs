@@ -77,6 +77,10 @@ fn journal(call: &Call, script: &Value, event: &str) -> std::io::Result<()> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // Under its real name it is the program as installed, for the tests of the manual.
+    if std::env::args().next().is_some_and(|name| name.rsplit('/').next() == Some("stackhand")) {
+        return App::new().run().await;
+    }
     let one_at_a_time = HandlerLimits::default().concurrency(1);
     App::new()
         .handler("Test::Puppet", Puppet)
