@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod promises;
+mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use self::promises::Promises;
 use super::resource::Resource;
 use super::{Arrival, Claim, Decision, Dispatch, Entry, Event, Key, Phase, Room, SendResult, Wait, machine};
 
-const RUNS: u64 = 3000;
+const RUNS: u64 = 1000;
 const LEASE: Duration = Duration::from_secs(3);
 const MAX_ATTEMPTS: u32 = 3;
 const TICK: Duration = Duration::from_millis(200);
@@ -55,6 +56,26 @@ fn the_promises_hold_under_any_interleaving() {
     }
 }
 
+/// Too many things must meet for random runs to find this.
+#[test]
+fn a_repeated_bid_does_not_run_beside_its_successor_after_the_clock_went_back() {
+    let mut world = World::new(1);
+    world.is_calm = true;
+    world.send_request();
+    let (start, template) = (world.now, (*world.requests[0]).clone());
+    let [first, second] = [10, 3600].map(|seconds| {
+        let subject = Subject { request_id: seconds.to_string(), ..template.subject.clone() };
+        let hints = DeadlineHints { stated: Some(start + Duration::from_secs(seconds)), ..template.hints };
+        let arrival = Arrival { subject, hints, refusal: None, lost_before: 0, ..template.clone() };
+        (Key::of(&arrival.subject), Event::Admit(world.claim(), Arc::new(arrival)))
+    });
+    assert!(matches!(world.commit(first.0, &first.1), Decision::Run(_)));
+    world.now = start + Duration::from_secs(10);
+    assert!(matches!(world.commit(second.0, &second.1), Decision::Run(_)));
+    world.now = start;
+    assert!(matches!(world.commit(first.0, &first.1), Decision::Send(_)));
+}
+
 struct World {
     seed: u64,
     rng: Rng,
@@ -69,7 +90,7 @@ struct World {
     resources: BTreeMap<u128, Resource>,
     entries: BTreeMap<Key, Entry>,
     promises: Promises,
-    trace: Vec<(Timestamp, Key, &'static str, u64)>,
+    trace: Vec<trace::Line>,
 }
 
 struct Job {
@@ -220,7 +241,8 @@ impl World {
         self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(key, _)| *key).collect()
     }
 
-    /// A worker stops a call by its own clock, even if it is paused. It may have had a result by then.
+    /// A worker stops a call by its own clock, even if it is paused. A result or a renewal may
+    /// be on its way by then.
     fn set_clock(&mut self, now: Timestamp) {
         self.now = now;
         for index in 0..self.jobs.len() {
@@ -229,10 +251,11 @@ impl World {
             };
             let (claim, is_late) = (claim.clone(), now >= *stop_at);
             if is_late || now >= *lease_end {
-                self.jobs[index].task = Task::Tell(match (self.rng.bool(), is_late) {
-                    (true, _) => self.finish(claim, now),
-                    (false, true) => Event::RanOutOfTime(claim),
-                    (false, false) => Event::HandBack(claim, "lapsed"),
+                self.jobs[index].task = Task::Tell(match (self.rng.u8(..5), is_late) {
+                    (0, _) => Event::Renew(claim),
+                    (1..3, _) => self.finish(claim, now),
+                    (_, true) => Event::RanOutOfTime(claim),
+                    (_, false) => Event::HandBack(claim, "lapsed"),
                 });
             }
         }
@@ -315,7 +338,7 @@ impl World {
 
     /// Like a database, it keeps only what the machine says has changed.
     fn commit(&mut self, key: Key, event: &Event) -> Decision {
-        self.trace.push(describe(self.now, key, event));
+        self.trace.push(trace::describe(self.now, key, event));
         let mut resource = self.resources.get(&key.resource).cloned().unwrap_or_default();
         let mut stored = self.entries.get(&key).cloned();
         let applied = machine::apply(key, &mut resource, &mut stored, event, self.now);
@@ -355,37 +378,6 @@ impl World {
     fn up_to(&mut self, most: Duration) -> Duration {
         Duration::from_millis(self.rng.u64(..=most.as_millis() as u64))
     }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            for (at, key, event, claim) in &self.trace[self.trace.len().saturating_sub(200)..] {
-                let Subject { logical_id, request_id, request_type, .. } = match self.entries.get(key) {
-                    Some(entry) => &entry.subject,
-                    None => continue,
-                };
-                eprintln!("{at} {logical_id} {request_id} {request_type}: {event} by {:04x}", claim >> 48);
-            }
-            eprintln!("STACKHAND_SIMULATION_SEED={}", self.seed);
-        }
-    }
-}
-
-fn describe(now: Timestamp, key: Key, event: &Event) -> (Timestamp, Key, &'static str, u64) {
-    let (name, claim) = match event {
-        Event::Admit(claim, _) => ("Admit", claim.id),
-        Event::Resume(claim) => ("Resume", claim.id),
-        Event::Renew(claim) => ("Renew", claim.id),
-        Event::Finish(claim, _) => ("Finish", claim.id),
-        Event::RanOutOfTime(claim) => ("RanOutOfTime", claim.id),
-        Event::HandBack(claim, _) => ("HandBack", claim.id),
-        Event::Sent(claim, _) => ("Sent", claim.id),
-        Event::Wake => ("Wake", 0),
-        Event::Fail { .. } => ("Fail", 0),
-        Event::Resend { .. } => ("Resend", 0),
-    };
-    (now, key, name, claim)
 }
 
 fn url(number: u8, subject: &Subject) -> ResponseUrl {

@@ -65,6 +65,7 @@ impl Promises {
                     }
                 }
             }
+            Event::Renew(claim) => assert_eq!(seen.runner, Some(claim.id), "a stale claim has renewed"),
             Event::Sent(_, results) if now >= entry.deadline.at => {
                 seen.settled.extend(results.iter().map(|(url, _)| url.clone()));
             }
