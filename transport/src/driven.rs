@@ -111,7 +111,10 @@ async fn drive<D: Driver>(driver: D, mut caller: Caller) {
             Ok(contact) => {
                 caller.tell(&Ok(()));
                 let served = driver.serve(contact, &mut caller).await;
-                caller.is_barred |= matches!(served, Err(Error::Refused(_)));
+                // A refusal that opening shows too, such as of a deleted queue, ends when opening works.
+                if matches!(served, Err(Error::Refused(_))) && !caller.is_barred {
+                    caller.is_barred = matches!(caller.attend(driver.open()).await, Some(Ok(_)));
+                }
                 served
             }
             Err(error) => Err(error),
