@@ -62,7 +62,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// Dispatcher and worker together, ready when this returns. With no queues there is no worker.
+    /// Dispatcher and worker together, ready when this returns.
     pub(crate) async fn embedded(mut config: Config, routes: Vec<Route>) -> Result<Self> {
         let mut settings = config.dispatcher.clone().unwrap_or_default();
         let mut fleet = Self::new(&config, Some(config.store_or_default()), true)?;
@@ -75,20 +75,20 @@ impl Fleet {
         config.worker.allow_response_urls.extend([public_url].into_iter().chain(settings.inner_url.clone()));
         config.worker.run_hosted_code.get_or_insert(true);
         fleet.set_dispatcher(&config, settings, &listener)?;
-        if !config.worker.queues.is_empty() {
-            let mut worker = fleet.new_worker(&config, routes)?;
-            worker.connect().await.context("cannot connect to worker.queues")?;
-            let usual = (!config.worker.endpoints.is_empty()).then(|| WORKER_ADDRESS.into());
-            let probes = config
-                .worker
-                .listen
-                .or(usual)
-                .map(|address| server::listen(address, "worker.listen"))
-                .transpose()?;
-            fleet.start_worker(worker, probes)?;
-        }
+        let mut worker = fleet.new_worker(&config, routes)?;
+        worker.connect().await.context("cannot connect to worker.queues")?;
+        let usual = (!config.worker.endpoints.is_empty()).then(|| WORKER_ADDRESS.into());
+        let address = config.worker.listen.or(usual);
+        fleet.start_worker(
+            worker,
+            address.map(|address| server::listen(address, "worker.listen")).transpose()?,
+        )?;
         if let (Some(dispatcher), None) = (&fleet.dispatcher, &config.amqp) {
-            dispatcher.republish_pending().await?;
+            // Beside a running `dev`, what is pending is still in that one's queue.
+            let store = dispatcher.store();
+            if !config.worker.is_transient || store.roster(store.now().await?).await?.is_empty() {
+                dispatcher.republish_pending().await?;
+            }
         }
         fleet.serve_api(&config, listener)?;
         Ok(fleet)

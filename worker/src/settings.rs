@@ -32,6 +32,9 @@ pub struct Settings {
     pub bridge_config: Option<PathBuf>,
     /// Whether to run code from templates and the registry. By default only the embedded fleet does.
     pub run_hosted_code: Option<bool>,
+    /// Whether the worker ends with a client command, and so is no member of the store's fleet.
+    #[serde(skip)]
+    pub is_transient: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +51,7 @@ impl Default for Settings {
             endpoints: Vec::new(),
             bridge_config: None,
             run_hosted_code: None,
+            is_transient: false,
         }
     }
 }

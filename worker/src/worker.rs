@@ -105,7 +105,9 @@ impl Worker {
 
     /// Works until [`WorkerHandle::drain`], and returns when everything is finished or handed back.
     pub async fn run(self) {
-        let _presence = AbortOnDropHandle::new(tokio::spawn(presence::run(self.handle.clone())));
+        let presence =
+            (!self.handle.context.settings.is_transient).then(|| presence::run(self.handle.clone()));
+        let _presence = presence.map(|presence| AbortOnDropHandle::new(tokio::spawn(presence)));
         let context = self.handle.context;
         metrics::start_at_zero(&context.queues);
         if !context.ledger.is_durable() {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use stackhand_protocol::{Dialect, Object, fields};
+use stackhand_protocol::{Dialect, Object};
 use stackhand_worker::handlers::{self, Provider, Scenario, Step, Style};
 
 use super::Context;
@@ -103,11 +103,7 @@ async fn test(args: TestArgs, context: Context) -> Result<ExitCode> {
 }
 
 fn read(flag: &str, argument: Option<&str>) -> Result<Object> {
-    let argument = argument.unwrap_or("{}");
-    let text = argument.strip_prefix('@').map_or_else(|| Ok(argument.to_owned()), std::fs::read_to_string);
-    let text = text.map_err(|error| bad_input(format!("{flag} {argument}: {error}")))?;
-    fields::parse_object(text.trim_start_matches('\u{feff}').as_bytes())
-        .map_err(|why| bad_input(format!("{flag} {why}")))
+    Ok(super::send::read_object(flag, argument)?.unwrap_or_default())
 }
 
 async fn serve(config: &Config, resource_type: &str, address: SocketAddr) -> Result<ExitCode> {

@@ -74,6 +74,11 @@ pub(super) async fn run(args: Args, context: Context) -> Result<ExitCode> {
         return Err(bad_input("--no-wait needs --url, since the embedded fleet ends with this command"));
     }
     let token: ServiceToken = args.token.parse().map_err(|error| bad_input(format!("--token {error}")))?;
+    if context.options.url.is_none() && is_cloud_queue(&token) {
+        return Err(bad_input(format!(
+            "{token} needs --url, since its workers cannot reply to this command"
+        )));
+    }
     let body = json!({
         "ServiceToken": token,
         "RequestType": format!("{:?}", args.action),
@@ -99,12 +104,15 @@ pub(super) async fn run(args: Args, context: Context) -> Result<ExitCode> {
     Ok(if operation.status == "FAILED" { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+fn is_cloud_queue(token: &ServiceToken) -> bool {
+    use ServiceToken::{MnsQueue, MnsTopic, Sns, Sqs};
+    matches!(token, Sqs(_) | Sns(_) | MnsQueue(_) | MnsTopic(_))
+}
+
 /// Where the configuration names no destination, the one that the user typed is meant.
 fn reach(config: &mut Config, token: &ServiceToken) {
     match token {
-        ServiceToken::Queue(_) | ServiceToken::Topic(_)
-            if config.worker.queues.is_empty() && config.amqp.is_none() =>
-        {
+        ServiceToken::Queue(_) | ServiceToken::Topic(_) if config.worker.queues.is_empty() => {
             config.worker.queues.push(token.clone().into());
         }
         ServiceToken::Web(web) if config.web.allow_urls.is_empty() => {

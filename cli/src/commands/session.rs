@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context as _, Result, bail};
+use stackhand_protocol::ServiceToken;
 use stackhand_protocol::settings::Secret;
+use stackhand_store::Store;
 
 use super::Context;
 use crate::client::Client;
@@ -28,6 +30,9 @@ impl Context {
     }
 
     /// Runs `work` against `--url`, or else against an embedded fleet whose configuration `adjust` may change.
+    ///
+    /// That fleet takes nothing from a real broker or cloud. It would strand other people's requests
+    /// when it ends, and no other worker could reply to it.
     pub(super) async fn with_fleet<T>(
         &self,
         adjust: impl FnOnce(&mut Config),
@@ -38,10 +43,14 @@ impl Context {
         }
         let mut config = self.config()?;
         telemetry::start(&config, Level::Error)?;
+        let is_shared = config.amqp.take().is_some() || config.store_or_default().is_shared();
+        config.worker.queues.retain(|entry| matches!(entry.queue, ServiceToken::Queue(_)));
         adjust(&mut config);
-        // On a real broker, a queue that nobody named belongs to other workers.
-        if config.worker.queues.is_empty() && config.amqp.is_none() {
+        if config.worker.queues.is_empty() {
             config.worker.queues.push(default_queue());
+        }
+        if is_shared && has_live_workers(&config).await? {
+            return Err(bad_input("a fleet is running on this store; talk to its dispatcher with --url"));
         }
         let token = make_private(&mut config);
         let mut signals = Signals::new()?;
@@ -60,6 +69,13 @@ impl Context {
     }
 }
 
+async fn has_live_workers(config: &Config) -> Result<bool> {
+    let store = Store::open(&config.store_or_default()).map_err(bad_input)?;
+    let workers = store.roster(store.now().await?).await?;
+    store.close().await;
+    Ok(!workers.is_empty())
+}
+
 /// Keeps the fleet off the configured ports, and other users of the machine out of it.
 fn make_private(config: &mut Config) -> Secret {
     let random = || Secret::new(uuid::Uuid::new_v4().to_string());
@@ -68,6 +84,7 @@ fn make_private(config: &mut Config) -> Secret {
         signing_keys.push(random());
     }
     let token = random();
+    config.worker.is_transient = true;
     config.worker.listen = None;
     config.worker.endpoints.clear();
     config.dispatcher = Some(stackhand_dispatcher::Settings {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{KEY, Output, Sandbox, assert_has, until};
+use crate::support::{KEY, Output, Pool, Sandbox, assert_has, until};
 
 const ECHO: [&str; 6] = ["send", "create", "--token", "queue:resources", "--type", "Custom::Echo"];
 
@@ -189,4 +189,44 @@ async fn each_line_about_a_request_has_its_id_and_metrics_count_it() {
         Output::of(send.env("STACKHAND__LOG__LEVEL", "info")).await.stderr,
         "request{RequestId=\"the-id\"}: SUCCESS",
     );
+}
+
+#[tokio::test]
+async fn a_commands_own_fleet_keeps_out_of_a_real_one() {
+    let pool = Pool::without_store().await;
+    pool.broker.declare().await;
+    pool.broker.publish(&pool.engine.cloudformation(json!({}))).await;
+    pool.sandbox.write("s.toml", pool.worker_config(""));
+    let send = async |pool: &Pool, token: &str| {
+        pool.sandbox
+            .run(&["send", "create", "--type", "Custom::Echo", "--token", token, "-c", "s.toml"])
+            .await
+    };
+    send(&pool, &pool.broker.token()).await.exited(0);
+    until("the real request to be where it was", async || pool.broker.counts().await == (1, 0)).await;
+    assert_has(send(&pool, "arn:aws:sqs:eu-west-1:1:q").await.exited(2).stderr, "needs --url");
+
+    let pool = Pool::with_store().await;
+    pool.sandbox.write("s.toml", pool.worker_config(""));
+    send(&pool, &pool.broker.token()).await.exited(0);
+    let _worker = pool.worker("").await;
+    let is_refused = async || send(&pool, &pool.broker.token()).await.stderr.contains("a fleet is running");
+    until("the worker's first heartbeat", is_refused).await;
+}
+
+#[tokio::test]
+async fn a_result_with_a_mistake_keeps_the_id_of_what_was_built() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("s.toml", "[[handler]]\ntype = 'Custom::Echo'\nkind = 'exec'\ncommand = ['sh', 'answer.sh']");
+    for (fields, status) in [(r#""Extra": 1"#, 0), (r#""Data": [1]"#, 0), (r#""Status": "IN_PROGRESS""#, 1)] {
+        sandbox.write(
+            "answer.sh",
+            format!(r#"echo '{{"PhysicalResourceId": "built", {fields}}}'; exit {status}"#),
+        );
+        assert_eq!(
+            echo(&sandbox, &["-c", "s.toml", "--json"]).await.exited(1).json()["PhysicalResourceId"],
+            "built"
+        );
+    }
 }

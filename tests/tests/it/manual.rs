@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::{Output, Sandbox, free_port, peer_path, repository};
+use crate::support::{KEY, Output, Sandbox, free_port, peer_path, repository};
 
 const SEPARATOR: &str = "=== next command ===";
 
@@ -87,8 +87,15 @@ async fn the_tutorial_prints_what_it_shows() {
 #[tokio::test]
 async fn the_references_configuration_is_valid() {
     let sandbox = Sandbox::new();
-    sandbox.write("s.toml", blocks(&read("docs/configuration.md"), "toml").next().unwrap());
-    sandbox.run(&["config", "check", "-c", "s.toml"]).await.exited(0);
+    let page = read("docs/configuration.md");
+    let sample = blocks(&page, "toml").next().unwrap();
+    // Pasted as it is, it must not run with keys that everyone knows.
+    for (config, status) in
+        [(sample.to_owned(), 2), (sample.replace("KEY", KEY).replace("YOUR TOKEN", "t"), 0)]
+    {
+        sandbox.write("s.toml", config);
+        sandbox.run(&["config", "check", "-c", "s.toml"]).await.exited(status);
+    }
 }
 
 #[tokio::test]
@@ -130,7 +137,7 @@ fn every_link_between_pages_leads_somewhere() {
     assert_eq!(broken, [""; 0]);
 }
 
-fn anchors(page: &PathBuf) -> Vec<String> {
+fn anchors(page: &Path) -> Vec<String> {
     let slug = |heading: &str| {
         let kept = heading
             .trim_start_matches('#')
