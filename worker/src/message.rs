@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stackhand_protocol::Subject;
+use stackhand_protocol::{Subject, Timestamp};
 use stackhand_store::dead_letters::DeadLetter;
 use stackhand_store::ledger::Key;
-use stackhand_transport::Delivery;
+use stackhand_transport::{Attributes, Delivery};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
@@ -24,7 +24,7 @@ pub(crate) async fn handle(
     delivery: Delivery,
     slot: Option<OwnedSemaphorePermit>,
 ) {
-    let mut message = Message { context, queue: &context.queues[index], delivery };
+    let mut message = Message { context, queue: &context.queues[index], delivery, seen_at: Timestamp::now() };
     let (arrival, request, unreadable) = match reading::read(context, index, &message.delivery) {
         Reading::Valid(arrival, request) => (arrival, Some(request), None),
         Reading::Answerable(arrival, why) => (arrival, None, Some(why)),
@@ -69,6 +69,7 @@ struct Message<'a> {
     context: &'a Context,
     queue: &'a str,
     delivery: Delivery,
+    seen_at: Timestamp,
 }
 
 impl Message<'_> {
@@ -95,7 +96,9 @@ impl Message<'_> {
                 }
             };
         }
-        let attributes = &self.delivery.attributes;
+        // A redrive must move neither its deadline nor its place among its resource's requests.
+        let sent_at = self.delivery.attributes.sent_at.or(Some(self.seen_at));
+        let attributes = &Attributes { sent_at, ..self.delivery.attributes.clone() };
         match file_dead_letter(context, queue, subject, reason, attributes, &self.delivery.body).await {
             Ok(()) => self.ack().await,
             Err(error) => {
@@ -112,7 +115,7 @@ pub(crate) async fn file_dead_letter(
     queue: &str,
     subject: Option<Subject>,
     reason: &str,
-    attributes: &stackhand_transport::Attributes,
+    attributes: &Attributes,
     body: &[u8],
 ) -> stackhand_store::Result<()> {
     let Some(store) = &context.store else { return Ok(()) };

@@ -75,7 +75,7 @@ pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-/// Taken before any is redriven, since one that fails again comes back at the top.
+/// Oldest first. Taken before any is redriven, since one that fails again comes back at the top.
 async fn all_ids(client: &Client) -> Result<Vec<String>> {
     let (mut ids, mut cursor) = (Vec::new(), None);
     loop {
@@ -84,6 +84,7 @@ async fn all_ids(client: &Client) -> Result<Vec<String>> {
         ids.extend(page.dead_letters.into_iter().map(|letter| letter.id));
         cursor = page.next_cursor;
         if cursor.is_none() {
+            ids.reverse();
             return Ok(ids);
         }
     }

@@ -122,3 +122,26 @@ async fn dead_letters_are_listed_shown_redriven_and_purged() {
     assert_eq!(letters(&["purge", "--all", "--json"]).await.exited(0).json(), json!({"Purged": 1}));
     assert!(list().await.is_empty());
 }
+
+#[tokio::test]
+async fn a_redrive_keeps_the_order_in_which_a_resources_requests_were_first_seen() {
+    let (pool, stranger) = (Pool::with_store().await, Engine::start().await);
+    let (mut worker, dispatcher) = (pool.worker("").await, pool.dispatcher().await);
+    let list =
+        async || dispatcher.api().get("/v1/dead-letters").await["DeadLetters"].as_array().unwrap().clone();
+    let create = stranger.cloudformation(json!({}));
+    let delete = stranger.after(&create, json!({"RequestType": "Delete", "PhysicalResourceId": "invented"}));
+    for (earlier, request) in [&create, &delete].into_iter().enumerate() {
+        pool.broker.publish(request).await;
+        until("its dead letter", async || list().await.len() > earlier).await;
+    }
+    worker.kill().await;
+    let _mended = pool.worker_for(&stranger.url, "").await;
+    for (letter, request) in list().await.iter().zip([&delete, &create]) {
+        against(&pool.sandbox, &dispatcher, &["dead-letters", "redrive", letter["Id"].as_str().unwrap()])
+            .await
+            .exited(0);
+        stranger.reply(request).await;
+    }
+    assert_has(&stranger.reply(&create).await["Reason"], "a later Delete");
+}
