@@ -64,6 +64,8 @@ const FIELDS: &[&str] = &[
     "LogicalResourceId",
 ];
 
+const NOT_OF_A_SUCCESS: [&str; 4] = ["Reason", "Retry", "CallbackContext", "CallbackDelaySeconds"];
+
 impl Outcome {
     /// Success, with no attributes and no id of the handler's choosing.
     pub fn done() -> Self {
@@ -80,6 +82,13 @@ impl Outcome {
         Self::Failed { reason: reason.into(), physical_id: None, retry: true }
     }
 
+    /// The failure that an invalid result comes to. It keeps any id, so that what was built gets its Delete.
+    #[doc(hidden)]
+    pub fn from_invalid(value: &Value, error: &InvalidOutcome) -> Self {
+        let physical_id = value.as_object().and_then(|result| physical_id(result).ok()?);
+        Self::Failed { reason: error.to_string(), physical_id, retry: false }
+    }
+
     /// Reads a result in its JSON form. `null` is plain success.
     #[doc(hidden)]
     pub fn from_json(value: &Value) -> Result<Self, InvalidOutcome> {
@@ -92,12 +101,13 @@ impl Outcome {
             }
         };
         fields::only(result, FIELDS)?;
-        // Databases and tickets are numbered, and their handlers return the number.
-        let physical_id = match result.get("PhysicalResourceId") {
-            Some(Value::Number(number)) => Some(number.to_string()),
-            _ => fields::text(result, "PhysicalResourceId")?.map(str::to_owned),
-        };
-        Ok(match fields::text(result, "Status")? {
+        let physical_id = physical_id(result)?;
+        let status = fields::text(result, "Status")?;
+        let is_set = |name: &&str| result.get(*name).is_some_and(|value| !value.is_null() && *value != false);
+        if let (None, Some(name)) = (status, NOT_OF_A_SUCCESS.into_iter().find(is_set)) {
+            Err(FieldError::new("Status", format!("is missing, and {name} needs it")))?;
+        }
+        Ok(match status {
             None | Some("SUCCESS") => Self::Done {
                 physical_id,
                 data: fields::object(result, "Data")?.cloned().unwrap_or_default(),
@@ -115,6 +125,14 @@ impl Outcome {
             },
             Some(_) => Err(FieldError::new("Status", "must be SUCCESS, FAILED or IN_PROGRESS"))?,
         })
+    }
+}
+
+/// Databases and tickets are numbered, and their handlers return the number.
+fn physical_id(result: &Object) -> Result<Option<String>, FieldError> {
+    match result.get("PhysicalResourceId") {
+        Some(Value::Number(number)) => Ok(Some(number.to_string())),
+        _ => Ok(fields::text(result, "PhysicalResourceId")?.map(str::to_owned)),
     }
 }
 

@@ -46,7 +46,8 @@ pub(crate) async fn run(
         memory: Memory::new(context, grant.previous),
         ..Call::first(request.clone(), started_at + stop_at.saturating_duration_since(began))
     };
-    let output = call.memory.output.subscribe();
+    let output = call.memory.output.clone();
+    let with_output = || Claim { output: output.read(), ..claim.clone() };
     let lease_end = watch::Sender::new(local_end(claim, asked_at));
     let work = while_leased(lease_end.subscribe(), call_handler(context.clone(), call));
     let mut task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
@@ -59,7 +60,7 @@ pub(crate) async fn run(
             Err(error) => Stop::Returned(Outcome::failed(describe_panic(error))),
         },
         () = sleep_until(stop_at) => Stop::TimedOut(own_limit),
-        why = keep_lease(context, key, claim, &lease_end) => Stop::HandedBack(why),
+        why = keep_lease(context, key, claim, with_output, &lease_end) => Stop::HandedBack(why),
         () = context.halting.cancelled() => Stop::HandedBack("the worker was stopped"),
     };
     // The resource is free for its next request only when this call is really over.
@@ -74,7 +75,7 @@ pub(crate) async fn run(
         let (subject, time) = (request.subject(), started_at..Timestamp::now());
         span.finish(&Report { name: "handler", subject, time, outcome: label, is_error });
     }
-    stop.report(Claim { output: output.borrow().clone(), ..claim.clone() }, grant.attempt)
+    stop.report(with_output(), grant.attempt)
 }
 
 /// How a call ended.
@@ -153,6 +154,7 @@ async fn keep_lease(
     context: &Context,
     key: Key,
     claim: &Claim,
+    with_output: impl Fn() -> Claim,
     lease_end: &watch::Sender<Instant>,
 ) -> &'static str {
     let renew = async || {
@@ -160,7 +162,7 @@ async fn keep_lease(
         loop {
             sleep(pause).await;
             let asked_at = Instant::now();
-            match context.ledger.apply(key, Event::Renew(claim.clone())).await {
+            match context.ledger.apply(key, Event::Renew(with_output())).await {
                 Ok(Decision::Noted) => return Some(asked_at),
                 Ok(_) => return None,
                 Err(_) => pause = claim.lease / 30,

@@ -9,9 +9,9 @@ use serde_json::Value;
 use stackhand_protocol::{Object, Outcome, Request, RequestType, Subject, Timestamp};
 use stackhand_store::ledger::{Ledger, Outputs};
 use stackhand_store::{Keyring, Store};
-use tokio::sync::watch;
 
 use crate::context::Context;
+use crate::last_output::LastOutput;
 
 /// An `Err` is a FAILED whose reason is the error's text and that of its sources.
 pub type HandlerResult = Result<Outcome, Box<dyn std::error::Error + Send + Sync>>;
@@ -50,8 +50,7 @@ pub(crate) struct Memory {
     pub(crate) previous: Option<Outputs>,
     pub(crate) ledger: Option<Ledger>,
     pub(crate) store: Option<Store>,
-    /// The end of what the handler has printed.
-    pub(crate) output: watch::Sender<Option<String>>,
+    pub(crate) output: LastOutput,
 }
 
 impl Memory {
@@ -163,13 +162,6 @@ impl Call {
 
     pub(crate) fn keyring(&self) -> Option<&Keyring> {
         self.memory.store.as_ref().map(Store::keyring)
-    }
-
-    /// Keeps the end of the handler's output for operators. Secrets must be masked already.
-    pub(crate) fn note_output(&self, text: &str) {
-        const KEPT_BYTES: usize = 4096;
-        let end = &text[text.ceil_char_boundary(text.len().saturating_sub(KEPT_BYTES))..];
-        self.memory.output.send_replace(Some(end.to_owned()).filter(|end| !end.is_empty()));
     }
 
     /// The call as a handler in another process gets it.

@@ -121,6 +121,7 @@ impl Job {
         let give_up = if is_bid { &self.context.draining } else { &self.context.halting };
         let (began, mut backoff) =
             (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_millis(500)));
+        let mut has_warned = false;
         loop {
             let asked_at = Instant::now();
             match self.context.ledger.apply(self.key, event.clone()).await {
@@ -130,7 +131,10 @@ impl Job {
                     return None;
                 }
                 Err(_) if is_bid && began.elapsed() > self.claim.lease => return None,
-                Err(error) => tracing::debug!(%error, "the ledger is out of reach"),
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    tracing::warn!(%error, "the ledger cannot be written; trying again");
+                }
+                Err(_) => {}
             }
             give_up.run_until_cancelled(tokio::time::sleep(backoff.next_delay())).await?;
         }

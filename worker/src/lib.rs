@@ -14,6 +14,7 @@ pub mod handlers;
 pub mod hosted;
 mod intake;
 mod job;
+mod last_output;
 mod message;
 mod metrics;
 mod presence;

@@ -134,7 +134,7 @@ impl OperationView {
             data: Some(data.unwrap_or_default()),
             attempts: record.entry().map(|entry| entry.attempt),
             timeline: Some(timeline(record, notes)),
-            output: record.entry().and_then(|entry| entry.output.clone()),
+            output: record.entry().filter(may_show_output).and_then(|entry| entry.output.clone()),
             ..Self::awaited(record)
         }
     }

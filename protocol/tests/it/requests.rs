@@ -129,6 +129,7 @@ fn a_handlers_result_with_a_fault_names_it_without_quoting_values() {
             json!({"Status": "IN_PROGRESS", "CallbackDelaySeconds": -1}),
             "CallbackDelaySeconds must be a number of seconds",
         ),
+        (json!({"Reason": "canary"}), "Status is missing, and Reason needs it"),
         (json!("canary"), "must be a JSON object, not a string"),
     ] {
         let text = Outcome::from_json(&result).unwrap_err().to_string();

@@ -25,7 +25,7 @@ impl Handler for Exec {
         let input = format!("{}\n", Value::Object(call.to_json()));
         let exit = run(&self.program, input.as_bytes(), &self.limits, &transcript).await?;
         let printed = result::parse(&exit.stdout, &self.limits);
-        let outcome = printed.and_then(|printed| result::outcome(&printed, &transcript));
+        let outcome = printed.map(|printed| result::outcome(&printed, &transcript));
         if exit.succeeded() {
             return Ok(outcome?);
         }
@@ -35,7 +35,9 @@ impl Handler for Exec {
             Ok(Outcome::Failed { reason: own, physical_id, retry }) => {
                 Outcome::Failed { reason: format!("{own} ({reason})"), physical_id, retry }
             }
-            Ok(Outcome::Done { physical_id, .. }) => Outcome::Failed { reason, physical_id, retry: false },
+            Ok(Outcome::Done { physical_id, .. } | Outcome::InProgress { physical_id, .. }) => {
+                Outcome::Failed { reason, physical_id, retry: false }
+            }
             _ => Outcome::failed(reason),
         })
     }

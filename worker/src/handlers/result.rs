@@ -33,13 +33,13 @@ pub(super) fn without_bom(text: &[u8]) -> &[u8] {
 }
 
 /// Reads a result, and keeps its secrets out of the log even if it is a failure or invalid.
-pub(super) fn outcome(result: &Value, transcript: &Transcript) -> Result<Outcome, String> {
+pub(super) fn outcome(result: &Value, transcript: &Transcript) -> Outcome {
     hide_secrets(result, transcript);
-    match Outcome::from_json(result).map_err(|error| error.to_string())? {
+    match Outcome::from_json(result).unwrap_or_else(|error| Outcome::from_invalid(result, &error)) {
         Outcome::Failed { reason, physical_id, retry } => {
-            Ok(Outcome::Failed { reason: transcript.mask(&reason), physical_id, retry })
+            Outcome::Failed { reason: transcript.mask(&reason), physical_id, retry }
         }
-        outcome => Ok(outcome),
+        outcome => outcome,
     }
 }
 

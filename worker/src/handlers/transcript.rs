@@ -13,6 +13,7 @@ use tracing::Span;
 
 use super::lock;
 use crate::Call;
+use crate::last_output::LastOutput;
 
 const KEPT_BYTES: usize = 64 << 10;
 const REASON_BYTES: usize = 1000;
@@ -22,18 +23,21 @@ const MAX_SECRETS: usize = 1024;
 /// A call's output, which is logged when this is dropped: also when the call is cut short.
 pub(super) struct Transcript {
     sink: Sink,
-    call: Option<Call>,
+    last_output: Option<LastOutput>,
 }
 
 impl Transcript {
     /// Logs in the current span, which during a call carries the RequestId.
     pub(super) fn new() -> Self {
-        Self { sink: Sink::new(Span::current()), call: None }
+        Self { sink: Sink::new(Span::current()), last_output: None }
     }
 
     /// Also leaves the end of the output with `call`, for operators.
     pub(super) fn of(call: &Call) -> Self {
-        Self { sink: Sink::new(Span::current()), call: Some(call.clone()) }
+        let (sink, last_output) = (Sink::new(Span::current()), call.memory.output.clone());
+        let source = sink.clone();
+        last_output.follow(move || lock(&source.0).text());
+        Self { sink, last_output: Some(last_output) }
     }
 }
 
@@ -47,8 +51,9 @@ impl Deref for Transcript {
 
 impl Drop for Transcript {
     fn drop(&mut self) {
-        if let (Some(text), Some(call)) = (self.sink.end(), &self.call) {
-            call.note_output(&text);
+        let text = self.sink.end().unwrap_or_default();
+        if let Some(last_output) = &self.last_output {
+            last_output.follow(move || text.clone());
         }
     }
 }

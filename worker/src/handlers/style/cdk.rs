@@ -103,7 +103,7 @@ fn completed(started: &Object, polled: Object) -> Result<Option<Object>, FieldEr
 /// Any other field of onEvent's result is for isComplete.
 fn done(mut result: Object, transcript: &Transcript) -> Result<Outcome, String> {
     result.retain(|name, _| matches!(name.as_str(), "PhysicalResourceId" | "Data" | "NoEcho"));
-    result::outcome(&result.into(), transcript)
+    Ok(result::outcome(&result.into(), transcript))
 }
 
 fn waiting(started: Object, delay: Duration) -> Outcome {

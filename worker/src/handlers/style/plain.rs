@@ -20,6 +20,6 @@ impl Adapter for Plain {
         transcript: &Transcript,
     ) -> Result<Outcome, Fault> {
         let returned = runtime.invoke(Invocation::of(call, call.to_json().into()), transcript).await?;
-        Ok(result::outcome(&returned, transcript)?)
+        Ok(result::outcome(&returned, transcript))
     }
 }

@@ -136,5 +136,5 @@ pub(crate) fn outcome_of_reply(reply: Value, transcript: &Transcript) -> Result<
     fields.retain(|name, _| {
         matches!(name.as_str(), "Status" | "PhysicalResourceId" | "Data" | "NoEcho" | "Reason")
     });
-    result::outcome(&fields.into(), transcript)
+    Ok(result::outcome(&fields.into(), transcript))
 }
