@@ -1,6 +1,7 @@
 //! Accepts operations, and lets callers wait for them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -44,6 +45,7 @@ pub(crate) struct Shared {
     pub(crate) signer: Signer,
     pub(crate) pending: PendingCount,
     pub(crate) publishing: Arc<Semaphore>,
+    pub(crate) has_publish_failed: AtomicBool,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
 }
@@ -66,6 +68,7 @@ impl Dispatcher {
             transports,
             pending: PendingCount::default(),
             publishing: Arc::new(Semaphore::new(outbox::PUBLISHES_AT_ONCE)),
+            has_publish_failed: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         })))

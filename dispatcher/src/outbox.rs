@@ -1,5 +1,6 @@
 //! Publishes what has been committed, until a broker confirms it or its deadline passes.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,12 +17,16 @@ use crate::{Dispatcher, metrics};
 pub(crate) const PUBLISHES_AT_ONCE: usize = 1024;
 const TICK: Duration = Duration::from_millis(200);
 const BATCH: usize = 256;
+/// While a broker is down, retrying all that waits for it would crowd replies out of the store.
+const BATCH_AFTER_FAILURE: usize = 8;
 
 impl Dispatcher {
     /// Takes up what failed to publish, found no room, or was left by a dispatcher that died.
     pub(crate) async fn publish_due(&self) {
         loop {
-            let due = self.store().operations().due_to_publish(BATCH).await.unwrap_or_default();
+            let limit =
+                if self.0.has_publish_failed.swap(false, Relaxed) { BATCH_AFTER_FAILURE } else { BATCH };
+            let due = self.store().operations().due_to_publish(limit).await.unwrap_or_default();
             let taken = join_all(due.iter().map(|id| self.take(id).instrument(request_span(id)))).await;
             if due.len() < BATCH || taken.contains(&None) {
                 tokio::time::sleep(TICK).await;
@@ -98,6 +103,7 @@ impl Dispatcher {
             }
             Err(Error::Unavailable(error)) => {
                 metrics::publish("retried");
+                self.0.has_publish_failed.store(true, Relaxed);
                 if publish_error.is_none() {
                     tracing::warn!(%token, error, "cannot publish yet; the request stays in the outbox");
                 }
