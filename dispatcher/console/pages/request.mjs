@@ -47,7 +47,8 @@ export function request(route) {
   return async () => {
     /** @type {Operation} */
     const operation = await fetchIt(undefined);
-    const { LogicalResourceId, RequestType, Status, Output, Timeline = [] } = operation;
+    const { LogicalResourceId, RequestType, Status, Timeline = [] } = operation;
+    const output = operation.Output ?? revealed?.Output;
     const data = (revealed?.FinishedAt ? revealed : operation).Data ?? {};
     return {
       title: `${RequestType} ${LogicalResourceId}`,
@@ -61,7 +62,7 @@ export function request(route) {
         h("div", { class: "with-aside" },
           h("div", { class: "column" },
             panel("Timeline", timeline(Timeline)),
-            panel("Handler's last output", Output ? h("pre", { tabindex: 0 }, Output) : empty("No output", Status === "PENDING" && "It is recorded when a call ends.")),
+            panel("Handler's last output", output ? h("pre", { tabindex: 0 }, output) : empty("No output", Status === "PENDING" && "While a call runs, its output shows only on reveal.")),
             panel("Properties", secrets(route, revealed), action(route, revealed ? "Hide" : "Reveal", toggle)),
             Object.keys(data).length > 0 && panel("Data", properties(data), operation.NoEcho && muted("NoEcho"))),
           h("div", { class: "column" }, panel("Details", details(operation)), panel("Attempts", attempts(operation)))),

@@ -130,6 +130,8 @@ impl OperationView {
     pub(super) fn detailed(record: &Record, notes: &[Note], reveal: bool) -> Self {
         let data =
             record.reply().map(|reply| if reveal { reply.data().clone() } else { reply.masked_data() });
+        // Only a call's result says what to mask, so the output of a running one may hold a secret.
+        let may_show_output = |entry: &&Entry| reveal || !matches!(entry.phase, Phase::Running(_));
         Self {
             data: Some(data.unwrap_or_default()),
             attempts: record.entry().map(|entry| entry.attempt),
