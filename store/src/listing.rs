@@ -120,7 +120,11 @@ impl Store {
     }
 
     pub async fn with_entry(&self, operation: Operation) -> Result<Record> {
-        let entry = self.ledger.entry(Key::of(&operation.subject)).await?;
+        let entry = match self.ledger.entry(Key::of(&operation.subject)).await {
+            // A worker with other keys must not make the operation itself unreadable.
+            Err(crate::Error::Unreadable(_)) => None,
+            entry => entry?,
+        };
         Ok(Record::Dispatched(Box::new(operation), entry.map(Box::new)))
     }
 

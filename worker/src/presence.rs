@@ -12,7 +12,7 @@ use crate::{Queue, WorkerHandle};
 const DEPTH_PATIENCE: Duration = Duration::from_secs(2);
 /// Clouds bill for the question, so they are asked at every sixth heartbeat.
 const BEATS_A_CLOUD_DEPTH: u64 = 6;
-/// Time to connect. A command that runs the fleet for one quick request is gone by then, and never listed.
+/// Time to connect.
 const FIRST_HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// Runs beside the worker, and is dropped when that has stopped.

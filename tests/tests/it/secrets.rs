@@ -122,3 +122,14 @@ async fn both_kinds_of_key_rotate_under_a_pending_operation() {
     let stale = after.api().request(reqwest::Method::GET, &format!("/v1/operations/{untouched}"));
     assert_has(&crate::support::Api::send(stale).await.1["detail"], "not among store.encryption_keys");
 }
+
+#[tokio::test]
+async fn the_output_of_a_hung_handler_shows_only_on_reveal() {
+    let sandbox = Sandbox::new();
+    let handler = "[[handler]]\ntype = 'Custom::Hang'\nkind = 'exec'\ncommand = ['sh', '-c', 'echo canary >&2; sleep 999']";
+    let dev = sandbox.start("dev", &format!("[worker]\nlease = '4s'\n{handler}")).await;
+    let id = dev.api().submit(json!({"ResourceType": "Custom::Hang", "Timeout": 600})).await;
+    let revealed = async || dev.api().get(&format!("/v1/operations/{id}?reveal=true")).await;
+    until("its output", async || revealed().await["Output"] == "canary\n").await;
+    assert_lacks(dev.api().show(&id).await, "canary");
+}

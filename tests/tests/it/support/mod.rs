@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub(crate) use api::{Api, operation};
 pub(crate) use broker::Broker;
-pub(crate) use engine::{Engine, Posted, Respond};
+pub(crate) use engine::{Engine, Respond};
 pub(crate) use peers::{Database, PrivateServer, amqp_url, new_database, peer_path, repository};
 pub(crate) use pool::Pool;
 pub(crate) use process::{Process, is_alive};
