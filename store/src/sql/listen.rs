@@ -54,11 +54,11 @@ async fn relay(shared: &PgPool, waiters: &Waiters, backoff: &mut Backoff) -> Res
                 Some(notification) => waiters.wake(notification.payload()),
                 None => return Ok(()),
             },
-            Err(_) => drop(
+            Err(_) => {
                 timeout(HEARTBEAT, sqlx::query("SELECT 1").execute(&mut listener))
                     .await
-                    .map_err(silent)??,
-            ),
+                    .map_err(silent)??;
+            }
         }
     }
 }
