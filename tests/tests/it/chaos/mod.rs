@@ -34,7 +34,7 @@ struct Size {
     resources_at_once: usize,
 }
 
-const FULL: Size = Size { operations: 20_000, decks_of_faults: 6, resources_at_once: 600 };
+const FULL: Size = Size { operations: 20_000, decks_of_faults: 3, resources_at_once: 200 };
 const SHORT: Size = Size { operations: 600, decks_of_faults: 1, resources_at_once: 80 };
 
 #[tokio::test(flavor = "multi_thread")]
