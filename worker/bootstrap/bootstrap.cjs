@@ -16,8 +16,10 @@ const { pathToFileURL } = require("node:url");
 /** @typedef {(error?: unknown, result?: unknown) => void} Callback */
 
 const MAX_TEXT = 8000;
+/** How long a call goes on after a success callback, if an open handle keeps the event loop from emptying. */
+const AFTER_CALLBACK_MS = 5000;
 const channel = new net.Socket({ fd: 3, allowHalfOpen: true });
-/** @type {AsyncLocalStorage<{id: number, replies: Promise<unknown>[]}>} */
+/** @type {AsyncLocalStorage<{id: number, replies: Promise<unknown>[], onReply?: () => void}>} */
 const currentCall = new AsyncLocalStorage();
 /** @type {Set<() => void>} What to do for each open call once the event loop has nothing left. */
 const whenIdle = new Set();
@@ -87,6 +89,13 @@ function attributeOutput(/** @type {any} */ stream) {
   };
 }
 
+/** Notes that the current call has begun a reply, which is over once `sent` resolves. */
+function noteReply(/** @type {Promise<unknown>} */ sent) {
+  const call = currentCall.getStore();
+  call?.replies.push(sent);
+  call?.onReply?.();
+}
+
 /** Much code replies over TLS to port 443, whatever the URL says. Only a request for the reply's path is turned. */
 function catchReplies(/** @type {string} */ address, /** @type {string} */ replyPath) {
   const [host, port] = address.split(":");
@@ -104,11 +113,20 @@ function catchReplies(/** @type {string} */ address, /** @type {string} */ reply
       const callback = all.find((argument) => typeof argument === "function");
       const request = plainRequest({ host, port, path: options.path, method, headers, agent: false }, callback);
       const closed = new Promise((resolve) => request.on("close", resolve).on("socket", (s) => s.on("end", resolve)));
-      currentCall.getStore()?.replies.push(closed);
+      noteReply(closed);
       return request;
     };
   }
   Module.syncBuiltinESMExports();
+  const originalFetch = globalThis.fetch;
+  if (!originalFetch) return;
+  globalThis.fetch = (target, options) => {
+    const response = originalFetch(target, options);
+    const url = target instanceof Request ? target.url : String(target);
+    // The handler gets a promise of its own, so that a rejection which it ignores is still reported.
+    if (url.startsWith(`http://${address}${replyPath}`)) noteReply(response.catch(() => {}));
+    return response.then();
+  };
 }
 
 /** Offers the bundled modules to `require` and `import`. An installed one wins, except for Kyku's registry. */
@@ -194,10 +212,14 @@ function fcContext(/** @type {string} */ requestId) {
   };
 }
 
-/** Runs a function that ends by its promise, by its callback, or by leaving the event loop empty. */
+/**
+ * Runs a function that ends by its promise, by `done`, or by leaving the event loop empty.
+ * `later` waits for an empty loop too, but not after an error, past a reply, or for longer than a grace period.
+ */
 function settle(/** @type {(done: Callback, later: Callback) => any} */ start) {
   /** @type {() => void} */
   let onIdle;
+  const call = currentCall.getStore();
   return new Promise((resolve, reject) => {
     /** @type {Callback} */
     const done = (error, result) => (error == null ? resolve(result) : reject(error));
@@ -206,7 +228,17 @@ function settle(/** @type {(done: Callback, later: Callback) => any} */ start) {
     whenIdle.add((onIdle = () => done(...atIdle)));
     channel.unref();
     let isAsync = false;
-    const returned = start(done, (...outcome) => (isAsync ? done(...outcome) : (atIdle = outcome)));
+    /** @type {Callback} */
+    const later = (...outcome) => {
+      if (isAsync || outcome[0] != null) return done(...outcome);
+      atIdle = outcome;
+      // A function that calls back before its first `await` turns out to be async only afterwards.
+      const finish = () => queueMicrotask(() => isAsync || done(...outcome));
+      if (call?.replies.length) return finish();
+      if (call) call.onReply = finish;
+      setTimeout(finish, AFTER_CALLBACK_MS).unref();
+    };
+    const returned = start(done, later);
     if (typeof returned?.then !== "function") return;
     isAsync = true;
     if (atIdle.length === 0) atIdle = [new Error("the handler's promise never settled")];

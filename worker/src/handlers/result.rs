@@ -4,12 +4,19 @@ use serde_json::Value;
 use stackhand_protocol::{Limits, Outcome};
 
 use super::transcript::Transcript;
+use crate::Call;
 
 pub(super) fn too_large(limits: &Limits) -> String {
     format!(
         "The handler's output is over the limit of {} bytes (limits.handler_output)",
         limits.handler_output
     )
+}
+
+/// The reason for a FAILED that came with none. It quotes no output, because handlers often print
+/// their request, NoEcho parameters included.
+pub(super) fn see_the_log(call: &Call) -> String {
+    format!("The handler replied FAILED. See the worker's log for RequestId {}", call.request_id())
 }
 
 /// Parses output within the limits. No output is `null`.

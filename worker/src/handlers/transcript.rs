@@ -116,6 +116,7 @@ impl Sink {
     }
 
     /// `what` happened, followed by the last words of the output, which usually say why.
+    /// Only for a process that died: the output may hold secrets that nothing has marked.
     pub(super) fn explain(&self, what: &str) -> String {
         let text = lock(&self.0).text();
         let start = text.ceil_char_boundary(text.len().saturating_sub(REASON_BYTES));
@@ -181,7 +182,7 @@ impl Drop for Output {
 }
 
 /// A secret as it is, and as JSON and a language's `repr` would print it.
-fn spellings(secret: &str) -> Vec<String> {
+pub(super) fn spellings(secret: &str) -> Vec<String> {
     let quoted = Value::from(secret).to_string();
     let json = &quoted[1..quoted.len() - 1];
     let ascii = json.encode_utf16().map(|unit| match u8::try_from(unit) {

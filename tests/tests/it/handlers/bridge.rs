@@ -45,3 +45,12 @@ async fn a_section_without_an_action_is_named() {
         .await;
     assert_has(output.exited(2).stderr, "[flat]: update_action or default_action is required");
 }
+
+#[tokio::test]
+async fn a_script_that_reports_failure_and_exits_cleanly_is_not_quoted() {
+    let sandbox = bridge(MAIN);
+    sandbox.write("cfn/flat.sh", r#"echo canary >&2; echo '{"Status": "FAILED"}'"#);
+    let report = rehearse(&sandbox, &["--type", "Custom::Flat"]).await.exited(1).json();
+    assert_has(&report["Steps"][0]["Reason"], "See the worker's log for RequestId");
+    assert!(!report.to_string().contains("canary"), "{report}");
+}

@@ -143,3 +143,40 @@ async fn function_compute_code_gets_bytes_and_its_hooks_run_once() {
         assert_eq!(sandbox.read("hooks"), "start\nstop\n", "{kind}");
     }
 }
+
+#[tokio::test]
+async fn a_failure_without_a_reason_points_to_the_log_and_quotes_none_of_it() {
+    let code = "import cfnresponse, json\ndef handler(e, c):\n print(json.dumps(e))\n cfnresponse.send(e, c, 'FAILED', {})";
+    let sandbox = handler(&format!("kind = 'python'\n{LAMBDA}"), &[("index.py", code)]);
+    let reply =
+        Fleet::start(&sandbox).await.ask(json!({"Password": "canary"}), json!({"RequestId": "r1"})).await;
+    assert_eq!(reply["Reason"], "The handler replied FAILED. See the worker's log for RequestId r1");
+}
+
+#[tokio::test]
+async fn an_open_handle_does_not_hold_up_a_node_callback() {
+    let code = r#"
+setInterval(() => {}, 1000);
+const body = JSON.stringify({ Status: "SUCCESS", Data: { pid: process.pid } });
+exports.handler = (e, c, callback) => {
+  const put = () => require("http").request(e.ResponseURL, { method: "PUT" }, (r) => r.resume()).end(body);
+  ({
+    error: () => callback(new Error("db refused")),
+    silent: () => callback(null),
+    before: () => { put(); callback(null); },
+    after: () => { callback(null); setTimeout(put, 50); },
+    fetch: () => { fetch(e.ResponseURL, { method: "PUT", body }).then(() => callback(null)); },
+  })[e.ResourceProperties.How]();
+};
+"#;
+    let sandbox = handler(&format!("kind = 'node'\nprocesses = 1\n{LAMBDA}"), &[("index.js", code)]);
+    let fleet = Fleet::start(&sandbox).await;
+    assert_has(&fleet.create(json!({"How": "error"})).await["Reason"], "db refused");
+    assert_has(&fleet.create(json!({"How": "silent"})).await["Reason"], "without sending a reply");
+    // A call that outstays its reply is killed, so one process for all shows that each call ended.
+    let first = fleet.create(json!({"How": "before"})).await;
+    assert!(first["Data"]["pid"].is_number(), "{first}");
+    for how in ["after", "fetch", "before"] {
+        assert_eq!(fleet.create(json!({"How": how})).await["Data"], first["Data"], "{how}");
+    }
+}

@@ -125,3 +125,95 @@ async fn a_service_that_is_briefly_unavailable_is_called_again() {
     );
     assert_eq!(create(&sandbox, json!({})).await["Data"], json!({"Attempt": 2}));
 }
+
+/// A provider that answers IN_PROGRESS without its passwords and with its users reversed, and then fails
+/// with the property `Code`, leaving the model of its last call in a file.
+fn two_step_provider() -> Sandbox {
+    let code = r#"
+import json
+def h(event, context):
+    model = event["requestData"]["resourceProperties"]
+    print(event["action"], file=open("calls", "a"), flush=True)
+    if event["action"] == "DELETE": return {"status": "SUCCESS"}
+    if event["callbackContext"]:
+        print(json.dumps(model), file=open("model", "w"), flush=True)
+        return {"status": "FAILED", "errorCode": model["Code"]}
+    users = [{"Name": user["Name"]} for user in reversed(model.get("Users", []))]
+    shown = {"Id": "named", "Auth": {"Arn": "arn"}, "Users": users}
+    return {"status": "IN_PROGRESS", "resourceModel": shown, "callbackContext": {"step": 1}}
+"#;
+    let schema = r#"{"typeName": "A::B::C", "primaryIdentifier": ["/properties/Id"]}"#;
+    let keys = "kind = 'python'\nstyle = 'provider'\nentry = 'a.h'\nschema = 'a.json'";
+    handler(keys, &[("a.py", code), ("a.json", schema)])
+}
+
+#[tokio::test]
+async fn a_rollback_deletes_what_a_provider_began_unless_it_already_existed() {
+    for (code, calls) in
+        [("AlreadyExists", "CREATE\nCREATE\n"), ("InternalFailure", "CREATE\nCREATE\nDELETE\n")]
+    {
+        let sandbox = two_step_provider();
+        let fleet = Fleet::start(&sandbox).await;
+        let failed = fleet.ask(json!({"Code": code}), json!({"LogicalResourceId": "R"})).await;
+        assert_has(&failed["Reason"], code);
+        let id = &failed["PhysicalResourceId"];
+        assert_eq!(id == "named", code != "AlreadyExists", "{failed}");
+        let rollback = json!({"LogicalResourceId": "R", "RequestType": "Delete", "PhysicalResourceId": id});
+        assert_eq!(fleet.ask(json!({}), rollback).await["Status"], "SUCCESS");
+        assert_eq!(sandbox.read("calls"), calls);
+    }
+}
+
+#[tokio::test]
+async fn a_provider_keeps_nested_write_only_properties_between_steps() {
+    let sandbox = two_step_provider();
+    let (a, b) = (json!({"Name": "a", "Password": "pa"}), json!({"Name": "b", "Password": "pb"}));
+    create(&sandbox, json!({"Code": "Stop", "Auth": {"Password": "p"}, "Users": [a, b]})).await;
+    assert_eq!(
+        serde_json::from_str::<Value>(&sandbox.read("model")).unwrap(),
+        json!({"Code": "Stop", "Id": "named", "Auth": {"Password": "p", "Arn": "arn"}, "Users": [b, a]})
+    );
+}
+
+#[tokio::test]
+async fn a_kyku_secret_is_sealed_again_wherever_it_comes_back() {
+    let code = r#"
+const { CustomResourceRegistry: registry } = require("@kykucloud/types");
+const fs = require("fs");
+registry.register("db", { apply(c) {
+  fs.writeFileSync("state", JSON.stringify(c.previousState ?? null));
+  const first = () => ({ pw: c.setSecret("canary"), login: c.setSecret({ key: "canary-key" }), user: "ada" });
+  return { providerId: "db1", outputs: c.previousState ?? first() };
+} });
+registry.register("app", { async apply(c) {
+  const [pw, login] = [await c.getOutput("Db", "pw"), await c.getOutput("Db", "login")];
+  return { providerId: "app1", outputs: { url: `db://ada:${pw}@host`, keys: [login.key], user: "ada" } };
+} });
+"#;
+    let sandbox = handler("kind = 'node'\nstyle = 'kyku'\nentry = 'a'", &[("a.js", code)]);
+    let fleet = Fleet::start(&sandbox).await;
+    let db = json!({"handlerId": "db"});
+    fleet.ask(db.clone(), json!({"LogicalResourceId": "Db"})).await;
+    let update = json!({"LogicalResourceId": "Db", "RequestType": "Update", "PhysicalResourceId": "db1", "OldResourceProperties": db});
+    fleet.ask(db.clone(), update.clone()).await;
+    let updated = fleet.ask(db, update).await;
+    assert_eq!(
+        serde_json::from_str::<Value>(&sandbox.read("state")).unwrap(),
+        json!({"pw": "canary", "login": {"key": "canary-key"}, "user": "ada"})
+    );
+    let app = fleet.create(json!({"handlerId": "app"})).await;
+    for (reply, sealed) in [(updated, ["/pw", "/login"]), (app, ["/url", "/keys/0"])] {
+        assert_eq!(reply["Data"]["user"], stackhand_protocol::redact::MASK, "{reply}");
+        let url =
+            format!("{}/v1/operations/{}?reveal=true", fleet.0.url, reply["RequestId"].as_str().unwrap());
+        let revealed: Value = crate::support::http().get(url).send().await.unwrap().json().await.unwrap();
+        let data = &revealed["Data"];
+        assert_eq!(data["user"], "ada", "{revealed}");
+        for pointer in sealed {
+            assert!(
+                data.pointer(pointer).and_then(Value::as_str).is_some_and(|text| text.starts_with("ENC:")),
+                "{data}"
+            );
+        }
+    }
+}

@@ -78,7 +78,8 @@ impl Handler for Runner {
         let mut reply = Object::new();
         reply.insert("Status".into(), if exit.succeeded() { "SUCCESS" } else { "FAILED" }.into());
         let has_failed = !exit.succeeded();
-        reply.insert("Reason".into(), exit.explain(&transcript).into());
+        let reason = if has_failed { exit.explain(&transcript) } else { result::see_the_log(call) };
+        reply.insert("Reason".into(), reason.into());
         // What the script printed has the last word, even on its Status.
         match printed {
             Ok(Value::Object(printed)) => reply.extend(printed),

@@ -1,5 +1,7 @@
 //! The `kyku` style: `apply` and `destroy`, registered by id. The context is built in `bootstrap/kyku.cjs`.
 
+use std::sync::Mutex;
+
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use stackhand_protocol::{Object, Outcome, RequestType, fields};
@@ -7,9 +9,12 @@ use stackhand_store::ledger::Outputs;
 
 use super::Adapter;
 use crate::Call;
-use crate::handlers::result;
 use crate::handlers::runtime::{Fault, Invocation, Oracle, Runtime};
-use crate::handlers::transcript::Transcript;
+use crate::handlers::transcript::{Transcript, spellings};
+use crate::handlers::{lock, result};
+
+/// A shorter secret turns up inside other text by chance, so it counts only as a whole value.
+const SHORTEST_EMBEDDED: usize = 4;
 
 pub(super) struct Kyku;
 
@@ -21,7 +26,7 @@ impl Adapter for Kyku {
         call: &Call,
         transcript: &Transcript,
     ) -> Result<Outcome, Fault> {
-        let state = State { call, transcript };
+        let state = State { call, transcript, secrets: Mutex::default() };
         let is_delete = call.request_type() == RequestType::Delete;
         let event = json!({
             "action": if is_delete { "destroy" } else { "apply" },
@@ -36,7 +41,10 @@ impl Adapter for Kyku {
         let id = applied.get("providerId").filter(|id| id.is_string() || id.is_number());
         let physical_id = Some(result::text(id.ok_or_else(|| "apply must return a providerId".to_owned())?));
         let mut outputs = applied["outputs"].clone();
-        let no_echo = state.seal(&mut outputs);
+        let no_echo = match outputs.get("__secret") {
+            Some(_) => state.seal(&mut outputs),
+            None => state.seal_within(&mut outputs),
+        };
         Ok(match outputs {
             Value::Object(data) => Outcome::Done { physical_id, data, no_echo },
             Value::Null => Outcome::Done { physical_id, data: Object::new(), no_echo },
@@ -53,6 +61,41 @@ impl Adapter for Kyku {
 struct State<'a> {
     call: &'a Call,
     transcript: &'a Transcript,
+    secrets: Mutex<Secrets>,
+}
+
+/// What a call has had in the clear. It comes back unmarked, whole or in parts.
+#[derive(Default)]
+struct Secrets {
+    whole: Vec<Value>,
+    parts: Vec<String>,
+}
+
+impl Secrets {
+    fn add(&mut self, secret: &Value) {
+        self.whole.extend(Some(secret).filter(|secret| !secret.is_null()).cloned());
+        self.add_parts(secret);
+    }
+
+    fn add_parts(&mut self, secret: &Value) {
+        match secret {
+            Value::String(text) if !text.is_empty() => self.parts.extend(spellings(text)),
+            Value::Number(number) => self.parts.push(number.to_string()),
+            Value::Array(items) => items.iter().for_each(|item| self.add_parts(item)),
+            Value::Object(fields) => fields.values().for_each(|field| self.add_parts(field)),
+            _ => {}
+        }
+    }
+
+    fn are_in(&self, value: &Value) -> bool {
+        let holds_part = |text: &str| {
+            self.parts
+                .iter()
+                .any(|part| text == part || (part.len() >= SHORTEST_EMBEDDED && text.contains(part)))
+        };
+        self.whole.contains(value)
+            || ((value.is_string() || value.is_number()) && holds_part(&result::text(value)))
+    }
 }
 
 impl State<'_> {
@@ -73,11 +116,16 @@ impl State<'_> {
         Ok(context.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
     }
 
+    fn note_secret(&self, secret: &Value) {
+        self.transcript.hide(secret);
+        lock(&self.secrets).add(secret);
+    }
+
     fn reveal(&self, outputs: &Outputs) -> Result<Value, String> {
         let data = Value::from(outputs.data.clone());
         // Without ciphertext to mark them, any of the values may be the secret.
         if outputs.no_echo && !data.to_string().contains("\"ENC:") {
-            self.transcript.hide(&data);
+            self.note_secret(&data);
         }
         self.open(data)
     }
@@ -89,7 +137,7 @@ impl State<'_> {
                     .open_text(&sealed)
                     .map_err(|error| format!("Cannot read an ENC: value: {error}"))?;
                 let secret = serde_json::from_str(&json).unwrap_or(Value::String(json));
-                self.transcript.hide(&secret);
+                self.note_secret(&secret);
                 secret
             }
             (Value::Array(items), _) => {
@@ -103,9 +151,11 @@ impl State<'_> {
         })
     }
 
-    /// Encrypts what `setSecret` marked, and says whether there was any. With no store there is no key.
+    /// Encrypts what `setSecret` marked and what holds a known secret, and says whether there was any.
+    /// With no store there is no key.
     fn seal(&self, value: &mut Value) -> bool {
-        if let Some(secret) = value.get_mut("__secret").map(Value::take) {
+        let marked = value.get_mut("__secret").map(Value::take);
+        if let Some(secret) = marked.or_else(|| lock(&self.secrets).are_in(value).then(|| value.take())) {
             self.transcript.hide(&secret);
             *value = match self.call.keyring() {
                 Some(keyring) => keyring.seal_text(&secret.to_string()).into(),
@@ -113,6 +163,10 @@ impl State<'_> {
             };
             return true;
         }
+        self.seal_within(value)
+    }
+
+    fn seal_within(&self, value: &mut Value) -> bool {
         let inner: Vec<_> = match value {
             Value::Array(items) => items.iter_mut().collect(),
             Value::Object(fields) => fields.values_mut().collect(),
@@ -126,7 +180,7 @@ impl State<'_> {
 impl Oracle for State<'_> {
     async fn answer(&self, kind: &str, about: &Value) -> Result<Option<Value>, String> {
         if kind == "hide" {
-            self.transcript.hide(about);
+            self.note_secret(about);
             return Ok(None);
         }
         let (resource, key) = (result::text(&about[0]), result::text(&about[1]));

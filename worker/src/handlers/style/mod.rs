@@ -2,6 +2,7 @@
 
 mod cdk;
 mod kyku;
+mod model;
 mod plain;
 mod provider;
 mod replying;

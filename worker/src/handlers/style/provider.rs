@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use stackhand_protocol::{Limits, Object, Outcome, RequestType, Timestamp, fields};
 
+use super::model::merge;
 use super::resource_schema::ResourceSchema;
 use crate::handlers::runtime::{self, Fault, Function, Invocation, Runtime};
 use crate::handlers::schema::{ENGINE_PROPERTIES, read_json};
@@ -175,10 +176,7 @@ impl Provider {
         let earlier = call.callback_context().cloned().map(Value::from).unwrap_or_default();
         if let Some(model) = earlier.get("Model") {
             // A model never comes back with its write-only properties, which later steps may need.
-            let desired = request["requestData"]["resourceProperties"].as_object_mut();
-            desired
-                .into_iter()
-                .for_each(|desired| desired.extend(model.as_object().cloned().unwrap_or_default()));
+            merge(&mut request["requestData"]["resourceProperties"], model);
             request["callbackContext"] = earlier["Context"].clone();
         }
         let sent = request["requestData"]["resourceProperties"].clone();
@@ -213,7 +211,16 @@ impl Provider {
                         .max(Duration::from_millis(100)),
                 }
             }
-            // Only what this request built is named: rolling back an AlreadyExists must not delete the other.
+            // The resource is someone else's, and the rollback must not delete it. With no id at all,
+            // the ledger would fall back on the one from an earlier IN_PROGRESS.
+            _ if code == "AlreadyExists" => Outcome::Failed {
+                reason: transcript.mask(&reason(&progress)),
+                physical_id: Some(
+                    call.physical_id().map_or_else(|| call.subject().failed_create_id(), str::to_owned),
+                ),
+                retry: false,
+            },
+            // Only what this request built is named.
             _ => Outcome::Failed {
                 reason: transcript.mask(&reason(&progress)),
                 physical_id: begun.or_else(|| self.schema.id_of(model).filter(|_| code == "NotStabilized")),

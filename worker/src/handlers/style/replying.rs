@@ -111,9 +111,9 @@ impl Adapter for Replying {
             Outcome::Failed { reason, physical_id, .. } => {
                 physical_id
                     .take_if(|id| id == log_stream || id == SHARED_LOG_STREAM || self.is_invented(call, id));
-                // The worker's log stands where the log stream was, and the stack's owner may not see it.
+                // The worker's log stands where the log stream was.
                 if reason.is_empty() || reason.starts_with("See the details in CloudWatch Log Stream") {
-                    *reason = transcript.explain("The handler replied FAILED");
+                    *reason = result::see_the_log(call);
                 }
             }
             Outcome::InProgress { .. } => {}
