@@ -49,6 +49,7 @@ impl Fleet {
         let listener = server::listen(settings.listen, "dispatcher.listen")?;
         fleet.set_dispatcher(config, settings, &listener)?;
         fleet.serve_api(config, listener)?;
+        fleet.run_dispatcher();
         Ok(fleet)
     }
 
@@ -90,6 +91,23 @@ impl Fleet {
                 dispatcher.republish_pending().await?;
             }
         }
+        fleet.serve_api(&config, listener)?;
+        fleet.run_dispatcher();
+        Ok(fleet)
+    }
+
+    /// The API over the store, with no worker, outbox or deadlines: what is pending stays as it is.
+    pub(crate) async fn api_only(mut config: Config) -> Result<Self> {
+        let settings = config.dispatcher.clone().unwrap_or_default();
+        let mut fleet = Self::new(&config, Some(config.store_or_default()), true)?;
+        if let Some(store) = fleet.store.clone() {
+            store.now().await?;
+            let wake_long_polls = async move { store.relay_finishes().await };
+            fleet.tasks.spawn(fleet.closing.clone().run_until_cancelled_owned(wake_long_polls));
+        }
+        let listener = server::listen(settings.listen, "dispatcher.listen")?;
+        config.worker.run_hosted_code.get_or_insert(true);
+        fleet.set_dispatcher(&config, settings, &listener)?;
         fleet.serve_api(&config, listener)?;
         Ok(fleet)
     }
@@ -136,8 +154,13 @@ impl Fleet {
         tracing::info!(%address, "the dispatcher is listening");
         self.api = Some(own_url(address)?);
         self.tasks.spawn(server::serve(listener, routes.merge(self.probes().routes()), self.closing.clone()));
-        self.tasks.spawn(async move { dispatcher.run().await });
         Ok(())
+    }
+
+    fn run_dispatcher(&self) {
+        if let Some(dispatcher) = self.dispatcher.clone() {
+            self.tasks.spawn(async move { dispatcher.run().await });
+        }
     }
 
     fn new_worker(&self, config: &Config, routes: Vec<Route>) -> Result<Worker> {

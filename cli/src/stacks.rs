@@ -12,8 +12,8 @@ use crate::fleet::default_queue;
 pub(crate) fn routes(config: &Config, dispatcher: &Dispatcher) -> Result<Router> {
     let queue = config.worker.queues.first().cloned().unwrap_or_else(default_queue).queue;
     let engine = Engine::new(dispatcher.clone(), queue, config.worker.run_hosted_code == Some(true));
-    // A fleet on a passing port serves one command, and would drop whatever run it took over.
-    if config.dispatcher.as_ref().is_none_or(|settings| settings.listen.port() != 0) {
+    // A fleet that serves one command would drop whatever run it took over.
+    if !config.worker.is_transient {
         tokio::spawn(engine.clone().keep_up());
     }
     Ok(stackhand_stack::router(engine))

@@ -138,9 +138,39 @@ pub struct Stack {
     /// The stack whose destruction takes this one with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    /// The application, for addons.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
+    /// The environment, for addons.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env: Option<String>,
     /// For a workload's addons, the workload's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<String>,
+}
+
+impl Stack {
+    /// Different addons can spell one stack name. No App and no Env stand for a plain template.
+    pub fn check_holds(
+        &self,
+        app: Option<&str>,
+        env: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<(), String> {
+        let describe = |names| match names {
+            (Some(app), Some(env), Some(name)) => {
+                format!("the addons of App {app}, Env {env} and Name {name}")
+            }
+            (Some(app), Some(env), None) => format!("the addons of App {app} and Env {env}"),
+            _ => "a template".to_owned(),
+        };
+        let (held, asked) =
+            ((self.app.as_deref(), self.env.as_deref(), self.workload.as_deref()), (app, env, name));
+        if held == asked {
+            return Ok(());
+        }
+        Err(format!("the stack {} holds {}, not {}", self.stack_name, describe(held), describe(asked)))
+    }
 }
 
 /// The status of a stack or of a resource, under the names that both clouds use. A stored format.

@@ -12,6 +12,7 @@ mod machine;
 pub mod outputs;
 mod plan;
 mod problem;
+mod secrets;
 mod state;
 mod template;
 #[cfg(test)]

@@ -8,12 +8,14 @@ use stackhand_protocol::Object;
 use crate::api::{Action, Change, Difference, Plan};
 use crate::catalog::{Catalog, Checked, function_arn, stub_id};
 use crate::problem::Problems;
+use crate::secrets::Secrets;
 use crate::state::{Instance, Kind, Record, Records, Spec, absent};
 use crate::template::{Blueprint, Policy, Resources, Term};
 use crate::value;
 
 pub(crate) fn plan(blueprint: &Blueprint, catalog: &Catalog, records: &Records) -> Result<Plan, Problems> {
-    let mut forecast = Forecast { blueprint, catalog, records, resources: HashMap::new() };
+    let mut forecast =
+        Forecast { blueprint, catalog, records, secrets: blueprint.secrets(), resources: HashMap::new() };
     let (mut changes, mut problems) = (Vec::new(), Vec::new());
     let mut warnings = blueprint.template.warnings.clone();
     for name in blueprint.graph.keys() {
@@ -39,6 +41,7 @@ struct Forecast<'a> {
     blueprint: &'a Blueprint,
     catalog: &'a Catalog,
     records: &'a Records,
+    secrets: Secrets,
     resources: HashMap<&'a str, (Checked, Action)>,
 }
 
@@ -62,13 +65,9 @@ impl<'a> Forecast<'a> {
 
     /// The live instance under the secrets that the new template declares.
     fn as_it_stays(&self, name: &str, spec: &Spec) -> Option<Instance> {
-        self.live(name).map(|live| Instance {
-            spec: spec.clone(),
-            physical_id: live.physical_id.clone(),
-            attributes: live.attributes.clone(),
-            no_echo: live.no_echo.clone(),
-            unsure: live.unsure,
-        })
+        let mut instance = Instance { spec: spec.clone(), ..self.live(name)?.clone() };
+        instance.borrow_from(&self.secrets);
+        Some(instance)
     }
 
     /// A function's names and ARN follow from its properties.
@@ -121,6 +120,7 @@ impl Resources for Forecast<'_> {
                 physical_id: String::new(),
                 attributes: spec.properties.as_object().cloned().unwrap_or_default(),
                 no_echo: Vec::new(),
+                borrowed: Secrets::default(),
                 unsure: false,
             }),
             Action::Unchanged => self.as_it_stays(name, spec),

@@ -8,6 +8,7 @@ use stackhand_protocol::{Limits, Object, RequestType, Timestamp};
 
 use crate::api::{self, File, Output, Status};
 use crate::problem::{Problem, Problems};
+use crate::secrets::Secrets;
 use crate::template::{self, Blueprint, Identity, Policy, Resources, Template, Term};
 use crate::{addons, value};
 
@@ -23,6 +24,9 @@ pub(crate) struct Head {
     pub(crate) run: Option<Run>,
     pub(crate) last_event: i64,
     pub(crate) owner: Option<String>,
+    /// The App, Env and Name of addons. A stack's name does not tell them, since each may hold a `-`.
+    pub(crate) app: Option<String>,
+    pub(crate) env: Option<String>,
     pub(crate) workload: Option<String>,
 }
 
@@ -103,6 +107,9 @@ pub(crate) struct Instance {
     pub(crate) attributes: Object,
     /// The keys of `attributes` that are secret.
     pub(crate) no_echo: Vec<String>,
+    /// Secrets from elsewhere in the stack that are part of its properties, id or attributes.
+    #[serde(default)]
+    pub(crate) borrowed: Secrets,
     /// The Update to `spec` failed, so nobody knows what the resource is like.
     pub(crate) unsure: bool,
 }
@@ -154,6 +161,8 @@ impl Head {
             run: None,
             last_event: 0,
             owner: None,
+            app: None,
+            env: None,
             workload: None,
         }
     }
@@ -172,6 +181,8 @@ impl Head {
             reason: self.reason.clone(),
             updated_at: self.updated_at.to_string(),
             owner: self.owner.clone(),
+            app: self.app.clone(),
+            env: self.env.clone(),
             workload: self.workload.clone(),
         }
     }
@@ -210,9 +221,7 @@ impl Record {
         Some(api::Resource {
             logical_resource_id: name.to_owned(),
             resource_type: spec.resource_type.clone(),
-            physical_resource_id: self
-                .instance()
-                .map(|instance| instance.scrub(instance.physical_id.clone())),
+            physical_resource_id: self.instance().map(|instance| instance.shown_id()),
             status: self.status,
             reason: self.reason.clone(),
             stubbed: spec.kind == Kind::Stub,
@@ -222,9 +231,8 @@ impl Record {
 }
 
 impl Spec {
-    /// Masks this resource's secrets in text that a handler wrote.
-    pub(crate) fn scrub(&self, text: String) -> String {
-        self.secret.iter().filter_map(|pointer| self.properties.pointer(pointer)).fold(text, value::scrub)
+    pub(crate) fn secret_values(&self) -> impl Iterator<Item = &Value> {
+        self.secret.iter().filter_map(|pointer| self.properties.pointer(pointer))
     }
 }
 
@@ -242,9 +250,28 @@ impl Instance {
             && route.iter().all(|key| ours.properties.get(key) == theirs.properties.get(key))
     }
 
-    pub(crate) fn scrub(&self, text: String) -> String {
-        let secret_data = self.no_echo.iter().filter_map(|key| self.attributes.get(key));
-        secret_data.fold(self.spec.scrub(text), value::scrub)
+    /// The secrets that it did not make itself.
+    fn given_secrets(&self) -> Secrets {
+        let mut secrets = Secrets::of(self.spec.secret_values());
+        secrets.add(self.borrowed.clone());
+        secrets
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        let mut secrets = self.given_secrets();
+        secrets.add(Secrets::of(self.no_echo.iter().filter_map(|key| self.attributes.get(key))));
+        secrets
+    }
+
+    /// Remembers those of the stack's `secrets` that it holds, which outlast the template that had them.
+    pub(crate) fn borrow_from(&mut self, secrets: &Secrets) {
+        let id = Value::from(self.physical_id.as_str());
+        self.borrowed
+            .add(secrets.within([&self.spec.properties, &id].into_iter().chain(self.attributes.values())));
+    }
+
+    pub(crate) fn shown_id(&self) -> String {
+        self.secrets().scrub(&self.physical_id)
     }
 
     pub(crate) fn id(&self) -> Term {
@@ -279,8 +306,7 @@ impl Instance {
 
     /// A handler that hands a secret back does not make it public.
     fn term(&self, value: Value, secret: bool) -> Term {
-        let secrets = self.spec.secret.iter().filter_map(|pointer| self.spec.properties.pointer(pointer));
-        let secret = secret || secrets.into_iter().any(|secret| value::reveals(&value, secret));
+        let secret = secret || self.given_secrets().show_in(&value);
         Term { value: Some(value), secret }
     }
 }

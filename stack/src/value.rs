@@ -91,27 +91,6 @@ pub(crate) fn masked<'a>(value: &Value, pointers: impl IntoIterator<Item = &'a S
     value
 }
 
-/// Masks in `message` every scalar of `secret`.
-pub(crate) fn scrub(message: String, secret: &Value) -> String {
-    telling_texts(secret).iter().fold(message, |message, secret| message.replace(&**secret, MASK))
-}
-
-/// Whether any scalar of `secret` shows in `value`.
-pub(crate) fn reveals(value: &Value, secret: &Value) -> bool {
-    let shown = telling_texts(value);
-    telling_texts(secret).iter().any(|secret| shown.iter().any(|text| text.contains(&**secret)))
-}
-
-/// Booleans and very short scalars are left out: they would match by chance.
-fn telling_texts(value: &Value) -> Vec<Cow<'_, str>> {
-    match value {
-        Value::Array(items) => items.iter().flat_map(telling_texts).collect(),
-        Value::Object(entries) => entries.values().flat_map(telling_texts).collect(),
-        Value::Bool(_) => Vec::new(),
-        scalar => text(scalar).into_iter().filter(|text| text.len() >= 4).collect(),
-    }
-}
-
 /// The pointers of the smallest parts that differ. Lists are compared whole.
 pub(crate) fn differences(before: &Value, after: &Value) -> Vec<String> {
     fn compare(before: Option<&Value>, after: Option<&Value>, pointer: String, found: &mut Vec<String>) {

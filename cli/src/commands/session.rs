@@ -53,20 +53,41 @@ impl Context {
             return Err(bad_input("a fleet is running on this store; talk to its dispatcher with --url"));
         }
         let token = make_private(&mut config);
-        let mut signals = Signals::new()?;
-        let fleet = Fleet::embedded(config, self.routes.clone()).await?;
-        let client = Client::new(fleet.api.clone().context("the embedded fleet has no API")?, Some(token))?;
-        let finished = tokio::select! {
-            result = work(client) => Some(result),
-            () = signals.next() => None,
-        };
-        let Some(result) = finished else {
-            fleet.stop(async {}).await;
-            bail!("interrupted");
-        };
-        fleet.stop(signals.next()).await;
-        result
+        run_beside(Fleet::embedded(config, self.routes.clone()), token, work).await
     }
+
+    /// Likewise for `work` that sends no request. It gets no worker, which might lack the handler for
+    /// what is pending and fail it, and so it disturbs no fleet that is running.
+    pub(super) async fn with_api<T>(&self, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+        if self.options.url.is_some() {
+            return work(self.client()?).await;
+        }
+        let mut config = self.config()?;
+        telemetry::start(&config, Level::Error)?;
+        config.amqp = None;
+        let token = make_private(&mut config);
+        run_beside(Fleet::api_only(config), token, work).await
+    }
+}
+
+async fn run_beside<T>(
+    start: impl Future<Output = Result<Fleet>>,
+    token: Secret,
+    work: impl AsyncFnOnce(Client) -> Result<T>,
+) -> Result<T> {
+    let mut signals = Signals::new()?;
+    let fleet = start.await?;
+    let client = Client::new(fleet.api.clone().context("the embedded fleet has no API")?, Some(token))?;
+    let finished = tokio::select! {
+        result = work(client) => Some(result),
+        () = signals.next() => None,
+    };
+    let Some(result) = finished else {
+        fleet.stop(async {}).await;
+        bail!("interrupted");
+    };
+    fleet.stop(signals.next()).await;
+    result
 }
 
 async fn has_live_workers(config: &Config) -> Result<bool> {

@@ -28,14 +28,17 @@ pub(super) enum Command {
         wait: bool,
     },
     /// Show a registration's progress, or a type's versions
+    #[command(after_help = "Example:\n  stackhand type describe Acme::Fleet::Group")]
     Describe {
         /// A registration token, or a name such as Acme::Fleet::Group
         #[arg(value_name = "TOKEN|TYPE")]
         subject: String,
     },
     /// List the registered types
+    #[command(after_help = "Example:\n  stackhand type list --json")]
     List,
     /// Remove a type that no stack uses, with all its versions
+    #[command(after_help = "Example:\n  stackhand type deregister Acme::Fleet::Group")]
     Deregister {
         #[arg(value_name = "TYPE")]
         name: String,
@@ -81,7 +84,7 @@ pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> 
         }
         Ok(ExitCode::SUCCESS)
     };
-    context.with_fleet(|_| {}, work).await
+    context.with_api(work).await
 }
 
 fn progress(registration: &Registration) -> String {

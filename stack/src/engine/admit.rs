@@ -69,7 +69,9 @@ impl Engine {
             return Err(Code::INVALID_REQUEST
                 .because(format!("the stack {name} has no resource {unknown} to retain")));
         }
-        let mut machine = Machine::new(head, records, Err("the stack is being destroyed".to_owned()), None);
+        let applied = self.applied(&head.identity).await?;
+        let mut machine =
+            Machine::new(head, records, Err("the stack is being destroyed".to_owned()), applied);
         machine.destroy(retain);
         Ok(Started {
             stack: Writer::start(self, machine, version, None).await?,
@@ -81,6 +83,7 @@ impl Engine {
     async fn prepare(&self, name: &str, head: Option<Head>, apply: Apply) -> Result<Prepared> {
         check_name("a stack's name", name)?;
         let Apply { template: file, addons, parameters, stubs, region, account_id } = apply;
+        head.iter().try_for_each(|head| check_same_addons(head, addons.as_ref()))?;
         let files = match (file, &addons) {
             (Some(file), None) => vec![file],
             (None, Some(addons)) => addons.files.clone(),
@@ -162,10 +165,17 @@ impl Engine {
         if parent.as_ref().is_some_and(|parent| parent.identity.name == head.identity.name) {
             return Err(Code::INVALID_REQUEST.because("a stack cannot be its own parent"));
         }
+        let found = parent.as_ref().map(|parent| &parent.identity.name).filter(|_| addons.parent.is_none());
+        if let Some(fallback) =
+            found.filter(|_| found == addons.name.as_ref() && found != head.owner.as_ref())
+        {
+            self.check_fallback(fallback, addons, &usual).await?;
+        }
         // An environment's addons may read from any stack, and go only with the environment's.
         let owner =
             parent.as_ref().filter(|_| addons.name.is_some()).map(|parent| parent.identity.name.clone());
         (head.owner, head.workload) = (Some(owner.unwrap_or(usual)), addons.name.clone());
+        (head.app, head.env) = (Some(addons.app.clone()), Some(addons.env.clone()));
         let (blueprint, records) = match &parent {
             Some(parent) => {
                 (self.applied(&parent.identity).await?, self.records(&parent.identity.name).await?)
@@ -187,6 +197,19 @@ impl Engine {
             definition.parameters.entry(name).or_insert(value);
         }
         Ok(())
+    }
+
+    /// A stack that has only the workload's name stands for it in one environment, since its addons go with it.
+    async fn check_fallback(&self, parent: &str, addons: &Addons, usual: &str) -> Result<()> {
+        let mut owned = self.list().await?.into_iter().filter(|stack| stack.owner.as_deref() == Some(parent));
+        let ours = (Some(&addons.app), Some(&addons.env));
+        match owned.find(|stack| (stack.app.as_ref(), stack.env.as_ref()) != ours) {
+            Some(other) => Err(Code::INVALID_REQUEST.because(format!(
+                "the stack {parent} already owns {}, of another App or Env; apply a stack named {usual}, or name one with --parent",
+                other.stack_name
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn catalog(&self, template: &Template, definition: &Definition) -> Result<Catalog> {
@@ -211,7 +234,11 @@ impl Engine {
 
     /// The blueprint of the last apply that succeeded, unless today's limits refuse it.
     pub(super) async fn applied(&self, identity: &Identity) -> Result<Option<Blueprint>> {
-        let Some(definition) = self.store().stack_part::<Definition>(&identity.name, APPLIED).await? else {
+        self.blueprint(identity, APPLIED).await
+    }
+
+    pub(super) async fn blueprint(&self, identity: &Identity, part: &str) -> Result<Option<Blueprint>> {
+        let Some(definition) = self.store().stack_part::<Definition>(&identity.name, part).await? else {
             return Ok(None);
         };
         let (identity, limits) = (identity.clone(), self.limits());
@@ -229,6 +256,13 @@ fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
         return Err(Code::INVALID_REQUEST.because(format!("{what} {rule}")));
     }
     Ok(name)
+}
+
+/// An apply to another's stack would delete all that is in it.
+fn check_same_addons(head: &Head, addons: Option<&Addons>) -> Result<()> {
+    let (app, env) = addons.map(|addons| (addons.app.as_str(), addons.env.as_str())).unzip();
+    let workload = addons.and_then(|addons| addons.name.as_deref());
+    head.view().check_holds(app, env, workload).map_err(|why| Code::INVALID_REQUEST.because(why))
 }
 
 /// The head of a new stack, or that of one which the request agrees with.

@@ -48,7 +48,7 @@ impl Engine {
         let unknown = |reason: &str| Drift {
             status: DriftStatus::Unknown,
             properties: Vec::new(),
-            reason: Some(live.scrub(reason.to_owned())),
+            reason: Some(live.secrets().scrub(reason)),
         };
         match self.exchange(body).await {
             Ok(reply) => reply.reason().map_or_else(|| drift(&reply, live), unknown),
@@ -63,8 +63,10 @@ fn drift(reply: &Reply, live: &Instance) -> Drift {
         return Drift { status: DriftStatus::Deleted, properties: Vec::new(), reason: None };
     };
     let applied = value::masked(&live.spec.properties, &live.spec.secret);
+    let secrets = live.secrets();
     let difference = |(pointer, read): (&String, &Value)| {
-        let is_secret = live.spec.secret.iter().any(|secret| value::overlap(secret, pointer));
+        let is_secret =
+            live.spec.secret.iter().any(|secret| value::overlap(secret, pointer)) || secrets.show_in(read);
         Difference {
             path: value::dotted(pointer),
             before: Some(applied.pointer(pointer).cloned().unwrap_or(MASK.into())),

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{APPLIED, Engine, RECHECK, RESOURCE, Result, STACK_BUSY, SUMMARY, TARGET, blocking};
-use crate::api::{self, Destroy, Event};
+use crate::api::{self, Destroy, Event, Status};
 use crate::machine::{Answer, Machine, Target};
 use crate::state::{Definition, Head, Phase, Step};
 use crate::template::Identity;
@@ -41,10 +41,14 @@ impl Writer {
     /// Takes the stack with a first commit, and goes on in the background.
     pub(super) async fn start(
         engine: &Engine,
-        machine: Machine,
+        mut machine: Machine,
         version: i64,
         definition: Option<Definition>,
     ) -> Result<api::Stack> {
+        // The answers to an interrupted apply are still to come, and may repeat its secrets.
+        if let Some(interrupted) = engine.blueprint(&machine.head.identity, TARGET).await? {
+            machine.keep_secret(interrupted.secrets());
+        }
         let clock = (engine.store().now().await?, Instant::now());
         let mut writer =
             Self { engine: engine.clone(), machine, version, definition, steps: Vec::new(), clock };
@@ -113,18 +117,25 @@ impl Writer {
     }
 
     async fn destroy_addons(&mut self) -> Result<()> {
-        let (engine, name) = (self.engine.clone(), self.machine.head.identity.name.clone());
-        let mut destroying = std::pin::pin!(engine.destroy_owned_by(&name));
-        loop {
-            match timeout(RENEW_EVERY, &mut destroying).await {
-                Ok(Ok(())) => return Ok(()),
-                Ok(Err(problem)) => {
-                    self.machine.refuse_destroy(problem.detail);
-                    return Ok(());
+        let (engine, owner) = (self.engine.clone(), Some(self.machine.head.identity.name.clone()));
+        for addons in engine.list().await?.into_iter().filter(|stack| stack.owner == owner) {
+            let name = &addons.stack_name;
+            self.machine.report_addons(name, Status::DeleteInProgress, None);
+            let mut destroying = std::pin::pin!(engine.destroy_and_wait(name));
+            let destroyed = loop {
+                self.commit(false, LEASE).await?;
+                if let Ok(destroyed) = timeout(RENEW_EVERY, &mut destroying).await {
+                    break destroyed;
                 }
-                Err(_) => self.commit(false, LEASE).await?,
+            };
+            if let Err(Problem { detail, .. }) = destroyed {
+                self.machine.report_addons(name, Status::DeleteFailed, Some(detail.clone()));
+                self.machine.refuse_destroy(format!("its addons {name} remain: {detail}"));
+                break;
             }
+            self.machine.report_addons(name, Status::DeleteComplete, None);
         }
+        Ok(())
     }
 
     async fn commit(&mut self, is_first: bool, lease: Duration) -> Result<()> {
@@ -221,18 +232,14 @@ impl Engine {
         Ok(Target { catalog: self.catalog(&blueprint.template, &definition).await?, blueprint })
     }
 
-    async fn destroy_owned_by(&self, owner: &str) -> Result<()> {
-        for addons in self.list().await?.into_iter().filter(|stack| stack.owner.as_deref() == Some(owner)) {
-            let name = &addons.stack_name;
-            let mut commits = self.commits.subscribe();
-            self.destroy(name, Destroy::default()).await?;
-            while let Some(head) = self.head(name).await? {
-                if head.run.is_none() {
-                    return Err(STACK_BUSY
-                        .because(format!("its addons {name} remain: {}", head.reason.unwrap_or_default())));
-                }
-                let _ = timeout(RECHECK, commits.changed()).await;
+    async fn destroy_and_wait(&self, name: &str) -> Result<()> {
+        let mut commits = self.commits.subscribe();
+        self.destroy(name, Destroy::default()).await?;
+        while let Some(head) = self.head(name).await? {
+            if head.run.is_none() {
+                return Err(STACK_BUSY.because(head.reason.unwrap_or_default()));
             }
+            let _ = timeout(RECHECK, commits.changed()).await;
         }
         Ok(())
     }

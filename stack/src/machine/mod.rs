@@ -22,6 +22,7 @@ use stackhand_protocol::Object;
 use crate::api::{Event, Status};
 use crate::catalog::Catalog;
 use crate::graph::Schedule;
+use crate::secrets::Secrets;
 use crate::state::{Head, Phase, Records, Run, Step, Summary};
 use crate::template::Blueprint;
 
@@ -35,6 +36,8 @@ pub(crate) struct Machine {
     target: Result<Target, String>,
     /// The blueprint of the last apply that succeeded, whose outputs hold after a rollback.
     applied: Option<Blueprint>,
+    /// The values of the secret parameters, old and new.
+    secrets: Secrets,
     /// Absent between phases, and while the requests of an earlier writer are outstanding.
     schedule: Option<Schedule>,
     in_flight: usize,
@@ -92,7 +95,16 @@ impl Machine {
         let pending =
             records.iter().filter_map(|(name, record)| Some((name.clone(), record.pending.clone()?)));
         let effects = Effects { steps: pending.collect(), ..Effects::default() };
-        Self { head, records, target, applied, schedule: None, in_flight: effects.steps.len(), effects }
+        let mut secrets = Secrets::default();
+        for blueprint in target.iter().map(|target| &target.blueprint).chain(&applied) {
+            secrets.add(blueprint.secrets());
+        }
+        let in_flight = effects.steps.len();
+        Self { head, records, target, applied, secrets, schedule: None, in_flight, effects }
+    }
+
+    pub(crate) fn keep_secret(&mut self, secrets: Secrets) {
+        self.secrets.add(secrets);
     }
 
     /// Starts an apply. One that was interrupted on its way forward goes on toward the new target;
@@ -115,6 +127,12 @@ impl Machine {
     pub(crate) fn refuse_destroy(&mut self, reason: String) {
         self.head.run = None;
         self.announce(Status::DeleteFailed, Some(reason));
+    }
+
+    /// Tells how the destroy of the addons stack `name` goes, which comes before this stack's own.
+    pub(crate) fn report_addons(&mut self, name: &str, status: Status, reason: Option<String>) {
+        let (logical_resource_id, resource_type) = (Some(name.to_owned()), Some("addons".to_owned()));
+        self.emit(Event { status, logical_resource_id, resource_type, reason, ..Event::default() });
     }
 
     pub(crate) fn phase(&self) -> Option<Phase> {

@@ -4,6 +4,7 @@ use stackhand_protocol::{Object, RequestType};
 
 use super::{Answer, Machine, Visit};
 use crate::api::{Event, Status};
+use crate::secrets::Secrets;
 use crate::state::{Instance, Kind, Phase, Record, Retired, Spec, Step};
 use crate::template::Policy;
 
@@ -16,7 +17,7 @@ impl Machine {
         current: Option<Instance>,
     ) -> Visit {
         let step = Step { request_id: uuid::Uuid::now_v7().to_string(), request_type, spec, current };
-        self.report(name, event(&step, statuses(request_type).started, None, None));
+        self.report(name, event(&step, statuses(request_type).started, None, None, self.secrets.clone()));
         self.edit(name).pending = Some(step.clone());
         self.effects.steps.push((name.to_owned(), step));
         self.in_flight += 1;
@@ -28,21 +29,21 @@ impl Machine {
         let Some(step) = self.edit(name).pending.take() else { return };
         self.in_flight -= 1;
         let (phase, statuses) = (self.phase(), statuses(step.request_type));
-        let record = self.edit(name);
         let goes_on = match answer {
             Answer::Done { physical_id, data, no_echo } => {
-                let event = event(&step, statuses.done, Some(&physical_id), None);
-                let spec = step.spec;
-                record.succeed(
-                    step.request_type,
-                    Instance { spec, physical_id, attributes: data, no_echo, unsure: false },
-                );
+                let made = self.instance(&step, physical_id, data, no_echo);
+                let mut secrets = made.secrets();
+                secrets.add(self.secrets.clone());
+                let event = event(&step, statuses.done, Some(&made.physical_id), None, secrets);
+                self.edit(name).succeed(step.request_type, made);
                 self.report(name, event);
                 true
             }
             Answer::Failed { reason, physical_id } => {
-                let event = event(&step, statuses.failed, None, Some(reason));
-                record.fail(step, physical_id, phase);
+                let event = event(&step, statuses.failed, None, Some(reason), self.all_secrets());
+                let sent = physical_id.is_some();
+                let left = self.instance(&step, physical_id.unwrap_or_default(), Object::new(), Vec::new());
+                self.edit(name).fail(step.request_type, Instance { unsure: true, ..left }, sent, phase);
                 self.fail(format!("{name}: {}", event.reason.as_deref().unwrap_or_default()));
                 self.report(name, event);
                 // A rollback restores all that it can.
@@ -52,6 +53,40 @@ impl Machine {
         if let Some(schedule) = self.schedule.as_mut().filter(|_| goes_on) {
             schedule.revisit(name);
         }
+    }
+
+    fn instance(
+        &self,
+        step: &Step,
+        physical_id: String,
+        attributes: Object,
+        no_echo: Vec<String>,
+    ) -> Instance {
+        let (spec, borrowed) = (step.spec.clone(), Secrets::default());
+        let mut instance = Instance { spec, physical_id, attributes, no_echo, borrowed, unsure: false };
+        // An Update may go on answering with a secret that has since been changed.
+        step.current.iter().for_each(|current| instance.borrow_from(&current.borrowed));
+        self.note_secrets(&mut instance);
+        instance
+    }
+
+    /// Finds the secret parameters in `instance`, and the secrets that it has from other resources.
+    pub(super) fn note_secrets(&self, instance: &mut Instance) {
+        instance.borrow_from(&self.secrets);
+        let sources = instance.spec.depends_on.iter().filter(|_| !instance.spec.secret.is_empty());
+        for source in sources.filter_map(|name| self.records.get(name)?.live.as_ref()) {
+            instance.borrowed.add(source.secrets().within(instance.spec.secret_values()));
+        }
+    }
+
+    /// A failure may quote any of them: its handler may be a function with a secret of its own.
+    pub(super) fn all_secrets(&self) -> Secrets {
+        let mut secrets = self.secrets.clone();
+        for record in self.records.values() {
+            let instances = record.live.iter().chain(record.retired.iter().map(|retired| &retired.instance));
+            instances.for_each(|instance| secrets.add(instance.secrets()));
+        }
+        secrets
     }
 
     /// Emits an event of a resource.
@@ -81,23 +116,18 @@ impl Record {
         self.live = Some(instance);
     }
 
-    fn fail(&mut self, step: Step, physical_id: Option<String>, phase: Option<Phase>) {
+    /// `left` is what the request may have left behind, if it was `sent`.
+    fn fail(&mut self, request_type: RequestType, left: Instance, sent: bool, phase: Option<Phase>) {
         let is_rollback = phase == Some(Phase::Rollback);
-        match (step.request_type, physical_id, &mut self.live) {
+        match (request_type, &mut self.live) {
             // Whatever a failed Create left behind gets a Delete, by the id in its answer.
-            (RequestType::Create, Some(physical_id), live) => {
-                let keep = live.is_none() && step.spec.on_delete == Policy::Retain;
-                let instance = Instance {
-                    spec: step.spec,
-                    physical_id,
-                    attributes: Object::new(),
-                    no_echo: Vec::new(),
-                    unsure: true,
-                };
-                self.retired.push(Retired { instance, keep });
+            (RequestType::Create, live) if sent => {
+                let keep = live.is_none() && left.spec.on_delete == Policy::Retain;
+                self.retired.push(Retired { instance: left, keep });
             }
-            (RequestType::Update, sent, Some(live)) if sent.is_some() || is_rollback => {
-                (live.spec, live.unsure) = (step.spec, true);
+            (RequestType::Update, Some(live)) if sent || is_rollback => {
+                (live.spec, live.unsure) = (left.spec, true);
+                live.borrowed.add(left.borrowed);
             }
             _ => {}
         }
@@ -122,9 +152,16 @@ fn statuses(request_type: RequestType) -> Statuses {
     Statuses { started, done, failed }
 }
 
-fn event(step: &Step, status: Status, physical_id: Option<&String>, reason: Option<String>) -> Event {
-    let scrub =
-        |text: String| step.current.iter().fold(step.spec.scrub(text), |text, current| current.scrub(text));
+fn event(
+    step: &Step,
+    status: Status,
+    physical_id: Option<&String>,
+    reason: Option<String>,
+    mut secrets: Secrets,
+) -> Event {
+    secrets.add(Secrets::of(step.spec.secret_values()));
+    step.current.iter().for_each(|current| secrets.add(current.secrets()));
+    let scrub = |text: String| secrets.scrub(&text);
     let is_stub = step.spec.kind == Kind::Stub;
     Event {
         status,

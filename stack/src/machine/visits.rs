@@ -34,6 +34,7 @@ impl Machine {
         let (spec, action, deletes_first) = match self.decide(name) {
             Ok(decision) => decision,
             Err(reason) => {
+                let reason = self.all_secrets().scrub(&reason);
                 let exists = self.records.get(name).is_some_and(|record| record.live.is_some());
                 let status = if exists { Status::UpdateFailed } else { Status::CreateFailed };
                 self.report(name, Event { status, reason: Some(reason.clone()), ..Event::default() });
@@ -45,8 +46,9 @@ impl Machine {
         match (action, live) {
             (Action::Unchanged, Some(mut live)) => {
                 // Its dependencies, policies or secrets may differ, which needs no request.
-                if live.spec != spec {
-                    live.spec = spec;
+                let before = (std::mem::replace(&mut live.spec, spec), live.borrowed.clone());
+                self.note_secrets(&mut live);
+                if (&live.spec, &live.borrowed) != (&before.0, &before.1) {
                     self.edit_undoably(name).live = Some(live);
                 }
                 Visit::Done
@@ -140,7 +142,7 @@ impl Machine {
                 let event = Event {
                     status: Status::DeleteSkipped,
                     resource_type: Some(instance.spec.resource_type.clone()),
-                    physical_resource_id: Some(instance.scrub(instance.physical_id.clone())),
+                    physical_resource_id: Some(instance.shown_id()),
                     reason: Some("retained".to_owned()),
                     ..Event::default()
                 };

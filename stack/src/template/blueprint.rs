@@ -12,6 +12,7 @@ use super::expression::{Expression, Form};
 use super::{Name, Output, Template};
 use crate::graph::Schedule;
 use crate::problem::{Position, Problem, Problems};
+use crate::secrets::Secrets;
 
 /// What the pseudo parameters say about a stack. It is fixed when the stack is made.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -123,6 +124,13 @@ impl Blueprint {
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&Term> {
         self.parameters.get(name)
+    }
+
+    /// The values of the secret parameters.
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets::of(
+            self.parameters.values().filter(|term| term.secret).filter_map(|term| term.value.as_ref()),
+        )
     }
 
     pub(crate) fn is_ros(&self) -> bool {

@@ -49,8 +49,10 @@ pub(super) enum Command {
         retain: Vec<String>,
     },
     /// List the stacks
+    #[command(after_help = "Example:\n  stackhand stack list --json")]
     List,
     /// Show a stack's status, parameters, resources and outputs
+    #[command(after_help = "Example:\n  stackhand stack show --name demo")]
     Show(Name),
     /// Print a stack's outputs
     #[command(after_help = "Example:\n  stackhand stack outputs --name demo --format env")]
@@ -65,6 +67,7 @@ pub(super) enum Command {
         reveal: bool,
     },
     /// Print what has happened to a stack, oldest first
+    #[command(after_help = "Example:\n  stackhand stack events --name demo")]
     Events(Name),
 }
 
@@ -77,7 +80,10 @@ pub(super) enum Format {
 
 pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> {
     let (json, limit) = (context.options.json, context.config()?.limits.template_size);
-    context.with_fleet(|_| {}, async |client| Session { client, json }.run(command, limit).await).await
+    let sends =
+        matches!(command, Command::Apply(_) | Command::Destroy { .. } | Command::Plan { refresh: true, .. });
+    let work = async |client| Session { client, json }.run(command, limit).await;
+    if sends { context.with_fleet(|_| {}, work).await } else { context.with_api(work).await }
 }
 
 struct Session {
@@ -158,7 +164,11 @@ impl Session {
     /// A workload that has no stack of its name stands for its addons, if it has them in one environment.
     async fn find(&self, stack: &Name) -> Result<String> {
         let (name, all) = (stack.stack(), self.list().await?.stacks);
-        if stack.app.is_some() || all.iter().any(|stack| stack.stack_name == name) {
+        let named = all.iter().find(|stack| stack.stack_name == name);
+        if let (Some(named), Some(app)) = (named, &stack.app) {
+            named.check_holds(Some(app), stack.env.as_deref(), stack.name.as_deref()).map_err(bad_input)?;
+        }
+        if stack.app.is_some() || named.is_some() {
             return Ok(name);
         }
         let addons = all.into_iter().filter(|stack| stack.workload.as_ref() == Some(&name));

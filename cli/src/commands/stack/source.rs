@@ -43,7 +43,7 @@ pub(in crate::commands) struct Name {
     pub(super) app: Option<String>,
     /// The environment, for addons; without --name they are its own
     #[arg(long, requires = "app")]
-    env: Option<String>,
+    pub(super) env: Option<String>,
 }
 
 impl Name {

@@ -1,4 +1,5 @@
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -89,6 +90,15 @@ async fn a_stack_has_one_writer_and_a_killed_apply_resumes_with_the_same_request
     until("B's Create", async || sandbox.read("journal").contains("\"B\"")).await;
     assert_has(run(&sandbox, apply).await.exited(2).stderr, "stack_busy");
     first.kill().await.unwrap();
+    // These have no handler, and go on past the dead worker's lease, so a worker of theirs would fail B.
+    let lease_over = Instant::now() + Duration::from_secs(4);
+    while Instant::now() < lease_over {
+        assert_has(run(&sandbox, "stack list").await.exited(0).stdout, "CREATE_IN_PROGRESS");
+    }
+    for looks in ["show", "events", "outputs", "plan t.json"] {
+        run(&sandbox, &format!("stack {looks} --name demo")).await.exited(0);
+    }
+    run(&sandbox, "type list").await.exited(0);
     sandbox.write("gate", "");
     assert_has(run(&sandbox, apply).await.exited(0).stderr, "resuming");
     // The call that was killed is attempted again, as the same request.
@@ -126,6 +136,11 @@ async fn a_shared_fleet_takes_over_a_dead_dispatchers_apply_and_runs_no_template
     })
     .await;
     assert_eq!(requests(&sandbox), "Create A, Create B, Create C");
+
+    sandbox.write("shared.toml", &config);
+    assert_has(run(&sandbox, "stack list -c shared.toml").await.exited(0).stdout, "CREATE_COMPLETE");
+    let refused = run(&sandbox, "stack destroy -c shared.toml --name demo").await.exited(2);
+    assert_has(refused.stderr, "a fleet is running");
 
     let function =
         format!("stack apply @function/template.yml --name slug -p Title=x --url http://127.0.0.1:{port}");

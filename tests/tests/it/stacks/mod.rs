@@ -1,23 +1,36 @@
 //! Templates, through the program.
 
+mod addons;
 mod examples;
 mod functions;
 mod life_cycle;
 #[allow(dead_code, clippy::duplicate_mod, reason = "only its CloudFormation is used here")]
 #[path = "../clouds/ministack.rs"]
 mod ministack;
+mod secrets;
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Output, Sandbox, repository};
+use crate::support::{Output, Sandbox, assert_has, repository};
 
 /// Runs a command line whose words have no spaces. `@` stands for the folder of examples.
 async fn run(sandbox: &Sandbox, line: &str) -> Output {
     let examples = format!("{}/", repository("examples/stacks").display());
     let words: Vec<_> = line.split(' ').map(|word| word.replace('@', &examples)).collect();
     sandbox.run(&words.iter().map(String::as_str).collect::<Vec<_>>()).await
+}
+
+#[tokio::test]
+async fn the_help_of_every_command_has_an_example() {
+    let sandbox = Sandbox::new();
+    let stack = ["plan", "apply", "destroy", "list", "show", "outputs", "events"].map(|verb| ("stack", verb));
+    let types = ["register", "describe", "list", "deregister"].map(|verb| ("type", verb));
+    for (noun, verb) in stack.into_iter().chain(types) {
+        let help = sandbox.run(&[noun, verb, "--help"]).await.exited(0).stdout;
+        assert_has(help, &format!("\n  stackhand {noun} {verb} "));
+    }
 }
 
 async fn outputs(sandbox: &Sandbox, name: &str) -> Value {
