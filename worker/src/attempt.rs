@@ -17,6 +17,7 @@ use tracing::Instrument;
 
 use crate::context::Context;
 use crate::handler::Memory;
+use crate::moment::Moment;
 use crate::{Call, metrics};
 
 const LEASE_LAPSED: &str = "the worker could not renew its lease";
@@ -30,10 +31,10 @@ pub(crate) async fn run(
     claim: &Claim,
     request: Arc<Request>,
     grant: Grant,
-    asked_at: Instant,
+    asked_at: Moment,
 ) -> Event {
     let route = context.router.find(&request.subject().resource_type);
-    let (began, answer_by) = (Instant::now(), asked_at + grant.time_left);
+    let (began, answer_by) = (Instant::now(), asked_at.steady + grant.time_left);
     let own_limit = route.and_then(|route| route.timeout).filter(|limit| began + *limit < answer_by);
     let stop_at = own_limit.map_or(answer_by, |limit| began + limit);
     let started_at = Timestamp::now();
@@ -137,10 +138,10 @@ async fn call_handler(context: Arc<Context>, call: Call) -> Outcome {
 
 /// Looks at the clock before every step of `work`. After the process was paused, a timer would
 /// fire too late: the handler's own timers are due as well, and may run first.
-async fn while_leased<T>(lease_end: watch::Receiver<Instant>, work: impl Future<Output = T>) -> Option<T> {
+async fn while_leased<T>(lease_end: watch::Receiver<Moment>, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|cx| {
-        if Instant::now() < *lease_end.borrow() {
+        if Moment::now().is_before(*lease_end.borrow()) {
             work.as_mut().poll(cx).map(Some)
         } else {
             Poll::Ready(None)
@@ -155,13 +156,13 @@ async fn keep_lease(
     key: Key,
     claim: &Claim,
     with_output: impl Fn() -> Claim,
-    lease_end: &watch::Sender<Instant>,
+    lease_end: &watch::Sender<Moment>,
 ) -> &'static str {
     let renew = async || {
         let mut pause = claim.lease / 4;
         loop {
             sleep(pause).await;
-            let asked_at = Instant::now();
+            let asked_at = Moment::now();
             match context.ledger.apply(key, Event::Renew(with_output())).await {
                 Ok(Decision::Noted) => return Some(asked_at),
                 Ok(_) => return None,
@@ -171,7 +172,7 @@ async fn keep_lease(
     };
     loop {
         let end = *lease_end.borrow();
-        match timeout_at(end, renew()).await {
+        match timeout_at(end.steady, renew()).await {
             Ok(Some(asked_at)) => drop(lease_end.send_replace(local_end(claim, asked_at))),
             Ok(None) => return "the request was failed or taken over",
             Err(_) => return LEASE_LAPSED,
@@ -180,7 +181,7 @@ async fn keep_lease(
 }
 
 /// A little before the store's end of the lease, so that the call has stopped by then.
-fn local_end(claim: &Claim, asked_at: Instant) -> Instant {
+fn local_end(claim: &Claim, asked_at: Moment) -> Moment {
     asked_at + claim.lease * 9 / 10
 }
 

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout};
 
 use crate::context::Context;
+use crate::moment::Moment;
 use crate::{attempt, message, metrics};
 
 const ISOLATION_PATIENCE: Duration = Duration::from_secs(1);
@@ -116,14 +117,14 @@ impl Job {
     ///
     /// A bid is given up after a lease, so that a worker which can reach the store gets the request.
     /// A report is not, since it saves doing the work again.
-    async fn tell_ledger(&self, event: Event) -> Option<(Decision, Instant)> {
+    async fn tell_ledger(&self, event: Event) -> Option<(Decision, Moment)> {
         let is_bid = matches!(event, Event::Admit(..) | Event::Resume(_));
         let give_up = if is_bid { &self.context.draining } else { &self.context.halting };
         let (began, mut backoff) =
             (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_millis(500)));
         let mut has_warned = false;
         loop {
-            let asked_at = Instant::now();
+            let asked_at = Moment::now();
             match self.context.ledger.apply(self.key, event.clone()).await {
                 Ok(decision) => return Some((decision, asked_at)),
                 Err(error @ Error::Unreadable(_)) => {
@@ -140,7 +141,7 @@ impl Job {
         }
     }
 
-    async fn run(&mut self, grant: Grant, request: Option<Arc<Request>>, asked_at: Instant) -> Event {
+    async fn run(&mut self, grant: Grant, request: Option<Arc<Request>>, asked_at: Moment) -> Event {
         let request = match request.filter(|_| grant.is_new) {
             Some(request) => Some(request),
             None => self.load_request(&grant).await,

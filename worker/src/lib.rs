@@ -17,6 +17,7 @@ mod job;
 mod last_output;
 mod message;
 mod metrics;
+mod moment;
 mod presence;
 mod reading;
 mod replier;
