@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use sqlx::postgres::PgPoolOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, PgPool, SqlitePool};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, PgConnection, PgPool, SqlitePool};
 use tokio::sync::OnceCell;
 
 pub(crate) use table::{Column, Table, Write};
@@ -35,7 +35,9 @@ enum Pool {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         Self::Unavailable(match error {
-            sqlx::Error::PoolTimedOut => "no connection could be made in time; check store.url".to_owned(),
+            sqlx::Error::PoolTimedOut => {
+                "no connection that can write was made in time; check store.url".to_owned()
+            }
             other => other.to_string(),
         })
     }
@@ -65,16 +67,7 @@ impl Db {
                             Ok(meta.idle_for < Duration::from_secs(1) || connection.ping().await.is_ok())
                         })
                     })
-                    // Every statement has an index. A plan that is cached while a table is still
-                    // small would otherwise scan it for as long as the connection lives.
-                    .after_connect(|connection, _| {
-                        Box::pin(async move {
-                            sqlx::raw_sql("SET enable_seqscan = off; SET jit = off")
-                                .execute(connection)
-                                .await?;
-                            Ok(())
-                        })
-                    });
+                    .after_connect(|connection, _| Box::pin(prepare(connection)));
                 Pool::Postgres(pool.connect_lazy_with(options.disable_statement_logging()))
             }
         };
@@ -132,6 +125,18 @@ impl Db {
     async fn ready(&self) -> Result<&Pool> {
         self.migrated.get_or_try_init(|| Box::pin(migrate::run(&self.pool))).await?;
         Ok(&self.pool)
+    }
+}
+
+async fn prepare(connection: &mut PgConnection) -> sqlx::Result<()> {
+    // Every statement has an index. A plan that is cached while a table is still small would
+    // otherwise scan it for as long as the connection lives.
+    sqlx::raw_sql("SET enable_seqscan = off; SET jit = off").execute(&mut *connection).await?;
+    // On a standby, health checks would pass while nothing can be done.
+    match sqlx::query_scalar::<_, String>("SHOW transaction_read_only").fetch_one(connection).await?.as_str()
+    {
+        "off" => Ok(()),
+        _ => Err(sqlx::Error::Configuration("the database is read-only".into())),
     }
 }
 

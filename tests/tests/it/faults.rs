@@ -292,3 +292,20 @@ async fn a_deadline_survives_a_restart_of_the_dispatcher() {
     assert_has(&operation["Reason"], "The deadline of 3s ran out");
     assert!(operation["FinishedAt"].as_str() >= operation["Deadline"].as_str());
 }
+
+#[tokio::test]
+async fn a_store_that_turns_read_only_is_not_ready() {
+    use sqlx::Connection;
+    let pool = Pool::with_store().await;
+    let worker = pool.worker("").await;
+    let url = &pool.database.as_ref().unwrap().url;
+    let demote =
+        format!("ALTER DATABASE {} SET default_transaction_read_only = on", url.rsplit('/').next().unwrap());
+    let cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+               WHERE datname = current_database() AND pid <> pg_backend_pid()";
+    let mut connection = sqlx::PgConnection::connect(url).await.unwrap();
+    for statement in [demote.as_str(), cut] {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
+    }
+    until_obstacle(&worker, "no connection that can write").await;
+}
