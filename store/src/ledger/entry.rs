@@ -25,6 +25,7 @@ pub struct Entry {
     pub(super) failures: u32,
     /// Attempts whose worker vanished.
     pub(super) lost: u32,
+    pub(super) lost_at: Option<Timestamp>,
     pub(super) last_error: Option<String>,
     /// Whether the next call goes on with the same attempt.
     pub(super) polling: bool,
@@ -138,6 +139,7 @@ impl Entry {
             attempt: 0,
             failures: 0,
             lost: 0,
+            lost_at: None,
             last_error: None,
             polling: false,
             context: None,

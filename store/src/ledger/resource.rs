@@ -32,7 +32,8 @@ struct Place {
 #[derive(Clone, Serialize, Deserialize)]
 struct AnsweredCreate {
     sent_at: Timestamp,
-    answered_at: Timestamp,
+    /// `None` while the reply keeps failing to arrive.
+    answered_at: Option<Timestamp>,
     physical_id: String,
     failed_create_id: String,
 }
@@ -91,7 +92,7 @@ impl Resource {
                 // or gave that Create up as failed.
                 let real_id = self.create.as_ref().filter(|create| match &physical_id {
                     Some(id) if *id == create.failed_create_id => true,
-                    Some(_) => (create.sent_at..create.answered_at).contains(&sent_at),
+                    Some(_) => create.sent_at <= sent_at && create.answered_at.is_none_or(|at| sent_at < at),
                     None => create.sent_at <= sent_at,
                 });
                 match real_id.map(|create| create.physical_id.clone()).or(physical_id) {
@@ -116,7 +117,7 @@ impl Resource {
             RequestType::Create => {
                 let failed_create_id = entry.subject.failed_create_id();
                 self.create =
-                    Some(AnsweredCreate { sent_at, answered_at: now, physical_id, failed_create_id });
+                    Some(AnsweredCreate { sent_at, answered_at: Some(now), physical_id, failed_create_id });
             }
             RequestType::Update => self.create = None,
             RequestType::Delete => {
@@ -131,6 +132,24 @@ impl Resource {
             let (physical_id, data) = (reply.physical_id().to_owned(), reply.data().clone());
             self.outputs = Some(Outputs { physical_id, data, no_echo: reply.no_echo() });
         }
+    }
+
+    /// An engine that has not got a Create's reply cannot know the id in it.
+    pub(super) fn note_delivery(&mut self, entry: &Entry, has_arrived: bool, now: Timestamp) {
+        if let Some(create) = self.create_of(entry) {
+            create.answered_at = has_arrived.then(|| create.answered_at.unwrap_or(now));
+        }
+    }
+
+    /// A Create that was failed over its handler's head may have built something all the same.
+    pub(super) fn note_late_id(&mut self, entry: &Entry, physical_id: String) {
+        if let Some(create) = self.create_of(entry) {
+            create.physical_id = physical_id;
+        }
+    }
+
+    fn create_of(&mut self, entry: &Entry) -> Option<&mut AnsweredCreate> {
+        self.create.as_mut().filter(|create| create.failed_create_id == entry.subject.failed_create_id())
     }
 
     /// A Delete counts from its first call on, since it may lose its place before it is answered.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stackhand_protocol::Timestamp;
 
-use crate::support::{Pool, assert_has, is_alive, merged, returning, until};
+use crate::support::{Pool, Respond, assert_has, is_alive, merged, returning, until};
 
 /// Runs each test once with the ledger in memory, and once with it in PostgreSQL.
 macro_rules! with_each_ledger {
@@ -27,6 +27,7 @@ with_each_ledger! {
     case_16_one_deadline_spans_all_polls_and_redeliveries
     case_17_a_delete_that_overtakes_its_create_waits_and_gets_the_real_id
     case_18_the_same_request_twice_runs_once_and_answers_both
+    a_delete_gets_the_real_id_of_a_create_whose_reply_never_arrived
     a_create_older_than_a_handled_delete_is_not_run
     a_request_past_its_deadline_on_arrival_is_not_run
     a_request_that_expires_waiting_for_its_resource_is_failed
@@ -267,4 +268,17 @@ async fn a_full_handler_does_not_starve_the_others(pool: Pool) {
     for request in &slow {
         assert_eq!(pool.engine.reply(request).await["Status"], "SUCCESS");
     }
+}
+
+async fn a_delete_gets_the_real_id_of_a_create_whose_reply_never_arrived(pool: Pool) {
+    let _worker = pool.worker("").await;
+    let create = pool.engine.cloudformation(returning(json!({"PhysicalResourceId": "real"})));
+    pool.engine.script(&create, vec![Respond::Status(503); 1000]);
+    pool.broker.publish(&create).await;
+    until("the ledger to schedule another try", async || pool.engine.posts(&create).len() > 4).await;
+    let properties = pool.sandbox.journalled(json!({}));
+    let delete =
+        json!({"RequestType": "Delete", "PhysicalResourceId": "invented", "ResourceProperties": properties});
+    pool.ask(&pool.engine.after(&create, delete)).await;
+    assert_eq!(pool.sandbox.journal("end")[0]["PhysicalResourceId"], "real");
 }

@@ -145,3 +145,20 @@ async fn a_redrive_keeps_the_order_in_which_a_resources_requests_were_first_seen
     }
     assert_has(&stranger.reply(&create).await["Reason"], "a later Delete");
 }
+
+#[tokio::test]
+async fn what_a_create_builds_after_it_was_failed_is_still_deleted() {
+    let sandbox = Sandbox::new();
+    // With this lease the worker does not hear of the failure before its handler returns.
+    let dev = sandbox.start("dev", "[worker]\nlease = '1h'").await;
+    let properties = merged(sandbox.gated(), json!({"Results": [{"PhysicalResourceId": "real"}]}));
+    let id =
+        dev.api().submit(json!({"StackId": "s", "Timeout": 600, "ResourceProperties": properties})).await;
+    sandbox.until_started(1).await;
+    let failed = against(&sandbox, &dev, &["ops", "fail", &id, "--json"]).await.exited(0).json();
+    sandbox.open_gate();
+    let delete =
+        json!({"StackId": "s", "RequestType": "Delete", "ResourceProperties": sandbox.journalled(json!({}))});
+    dev.api().run(merged(delete, json!({"PhysicalResourceId": failed["PhysicalResourceId"]}))).await;
+    assert_eq!(sandbox.journal("start")[1]["PhysicalResourceId"], "real");
+}

@@ -17,6 +17,7 @@ impl Machine<'_> {
     pub(super) fn take_over(&mut self, claim: &Claim, lease: &Lease) -> Decision {
         self.entry.failures += 1;
         self.entry.lost += 1;
+        self.entry.lost_at = Some(self.now);
         let detail =
             format!("attempt {}: worker {} stopped renewing its lease", self.entry.attempt, lease.worker);
         self.note(StepKind::Lost, Some(claim), &detail);
@@ -43,7 +44,12 @@ impl Machine<'_> {
             _ => self.resource.overruled = None,
         }
         let last_chance = self.entry.lost > 0 && self.entry.failures + 1 >= claim.max_attempts;
-        let is_suspect = self.entry.lost >= LOSSES_BEFORE_ISOLATION || last_chance;
+        // Before its last chance, a suspect waits for isolation only while that leaves it time to run.
+        let can_wait = self
+            .entry
+            .lost_at
+            .is_none_or(|at| self.now.since(at) < self.entry.deadline.answer_by().since(self.now));
+        let is_suspect = (self.entry.lost >= LOSSES_BEFORE_ISOLATION && can_wait) || last_chance;
         match (self.resource.rule(self.entry), claim.room) {
             (Ruling::NothingToDelete, _) => {
                 let reply = gate::success(&self.entry.subject, None, Object::new(), false);
@@ -134,6 +140,21 @@ impl Machine<'_> {
                 self.wait(Wait::Callback, self.now + *delay)
             }
         }
+    }
+
+    /// The outcome stands, but the Delete that follows must still find what this call built.
+    pub(super) fn on_stale_finish(&mut self, claim: &Claim, outcome: &Outcome) -> Decision {
+        let built = match outcome {
+            Outcome::Done { physical_id: None, .. } => Some(self.entry.subject.default_physical_id()),
+            Outcome::Done { physical_id, .. }
+            | Outcome::Failed { physical_id, .. }
+            | Outcome::InProgress { physical_id, .. } => physical_id.clone().filter(|id| !id.is_empty()),
+        };
+        let was_overruled = self.resource.overruled.as_ref().is_some_and(|lease| lease.claim == claim.id);
+        if let Some(built) = built.filter(|_| was_overruled) {
+            self.resource.note_late_id(self.entry, built);
+        }
+        self.on_stale_stop(claim)
     }
 
     /// A call has ended, but its claim no longer counts, or this is a repeat of the same report.
