@@ -110,7 +110,18 @@ async fn record(dispatcher: &Dispatcher, Filed { id, letter, .. }: &Filed, actio
     responses((status = OK, description = "They are deleted", body = Purged)))]
 pub(super) async fn purge_all(
     State(dispatcher): State<Dispatcher>,
+    Extension(caller): Extension<Caller>,
     _: Params<NoParams>,
 ) -> Result<Json<Purged>, Problem> {
-    Ok(Json(Purged { purged: dispatcher.store().purge_dead_letters(None).await? }))
+    let mut cursor = None;
+    loop {
+        let page = dispatcher.store().dead_letters(cursor.as_ref(), 500).await?;
+        for filed in &page.items {
+            record(&dispatcher, filed, Action::Purge, &caller).await;
+        }
+        cursor = page.next;
+        if cursor.is_none() {
+            return Ok(Json(Purged { purged: dispatcher.store().purge_dead_letters(None).await? }));
+        }
+    }
 }

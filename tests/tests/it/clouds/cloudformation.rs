@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::example;
-use super::ministack::Ministack;
+use crate::support::Ministack;
 use super::site::Site;
 use crate::support::{Process, Sandbox, assert_has, peer_path};
 

@@ -3,7 +3,6 @@
 mod cloudformation;
 mod endpoint;
 mod failures;
-mod ministack;
 mod queues;
 mod ros;
 mod site;

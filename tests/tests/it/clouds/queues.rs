@@ -4,7 +4,7 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::ministack::Ministack;
+use crate::support::Ministack;
 use super::site::{Site, on_both_clouds};
 use crate::support::{Broker, Engine, Process, Sandbox, assert_has, eventually, unique, until};
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::ministack::Ministack;
+use crate::support::Ministack;
 use crate::support::{Engine, http, peer_path, repository, until};
 
 pub(super) const KEY_ID: &str = "test-key";

@@ -4,7 +4,7 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use super::ministack::Ministack;
+use crate::support::Ministack;
 use super::serve;
 use super::site::{Site, alibaba_section, on_both_clouds};
 use crate::support::{Process, Sandbox, assert_has, free_port, http, merged};

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::ministack::Ministack;
+use crate::support::Ministack;
 use super::{outputs, run};
 use crate::support::{Sandbox, amqp_url, assert_has, free_port, merged, new_database, unique, until};
 

@@ -4,9 +4,6 @@ mod addons;
 mod examples;
 mod functions;
 mod life_cycle;
-#[allow(dead_code, clippy::duplicate_mod, reason = "only its CloudFormation is used here")]
-#[path = "../clouds/ministack.rs"]
-mod ministack;
 mod secrets;
 
 use std::path::Path;

@@ -3,6 +3,7 @@
 mod api;
 mod broker;
 mod engine;
+mod ministack;
 mod peers;
 mod pool;
 mod process;
@@ -18,6 +19,7 @@ use serde_json::Value;
 pub(crate) use api::{Api, operation};
 pub(crate) use broker::Broker;
 pub(crate) use engine::{Engine, Respond};
+pub(crate) use ministack::Ministack;
 pub(crate) use peers::{Database, PrivateServer, amqp_url, new_database, peer_path, repository};
 pub(crate) use pool::Pool;
 pub(crate) use process::{Process, is_alive};

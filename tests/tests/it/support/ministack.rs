@@ -7,7 +7,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::support::{eventually, free_port, http, peer_path, unique, until};
+use super::{eventually, free_port, http, peer_path, unique, until};
 
 /// Not the default region, so that it must come from the ARN.
 const REGION: &str = "eu-west-1";
@@ -31,18 +31,18 @@ static PORT: LazyLock<u16> = LazyLock::new(|| {
     port
 });
 
-pub(super) struct Ministack {
-    pub(super) url: String,
+pub(crate) struct Ministack {
+    pub(crate) url: String,
 }
 
-pub(super) struct Stack<'a> {
+pub(crate) struct Stack<'a> {
     aws: &'a Ministack,
     /// Unlike its name, this still finds it once it is deleted.
     id: String,
 }
 
 impl Ministack {
-    pub(super) async fn shared() -> Self {
+    pub(crate) async fn shared() -> Self {
         until("ministack", async || TcpStream::connect(("127.0.0.1", *PORT)).await.is_ok()).await;
         Self { url: format!("http://127.0.0.1:{}", *PORT) }
     }
@@ -55,7 +55,7 @@ impl Ministack {
         text
     }
 
-    pub(super) async fn sqs(&self, action: &str, body: Value) -> Value {
+    pub(crate) async fn sqs(&self, action: &str, body: Value) -> Value {
         let complete = |request: RequestBuilder| {
             let request = request.header("content-type", "application/x-amz-json-1.0");
             request.header("x-amz-target", format!("AmazonSQS.{action}")).body(body.to_string())
@@ -64,14 +64,14 @@ impl Ministack {
     }
 
     /// `fields` go with the URL of the queue that `arn` names.
-    pub(super) async fn on_queue(&self, arn: &str, action: &str, mut fields: Value) -> Value {
+    pub(crate) async fn on_queue(&self, arn: &str, action: &str, mut fields: Value) -> Value {
         let found = self.sqs("GetQueueUrl", json!({"QueueName": arn.rsplit(':').next()})).await;
         fields["QueueUrl"] = found["QueueUrl"].clone();
         self.sqs(action, fields).await
     }
 
     /// For the services that take a form and give XML.
-    pub(super) async fn query(&self, service: &str, action: &str, fields: &[(&str, &str)]) -> String {
+    pub(crate) async fn query(&self, service: &str, action: &str, fields: &[(&str, &str)]) -> String {
         let mut form = url::form_urlencoded::Serializer::new(String::new());
         let form = form.append_pair("Action", action).extend_pairs(fields).finish();
         self.call(service, |request| {
@@ -81,7 +81,7 @@ impl Ministack {
     }
 
     /// Returns once the stack has come to rest, with its status.
-    pub(super) async fn create_stack(&self, template: &str) -> (Stack<'_>, String) {
+    pub(crate) async fn create_stack(&self, template: &str) -> (Stack<'_>, String) {
         let name = unique("test").replace('_', "-");
         let fields =
             [("StackName", &*name), ("TemplateBody", template), ("Capabilities.member.1", "CAPABILITY_IAM")];
@@ -91,14 +91,14 @@ impl Ministack {
         (stack, status)
     }
 
-    pub(super) async fn deploy(&self, template: &str) -> Stack<'_> {
+    pub(crate) async fn deploy(&self, template: &str) -> Stack<'_> {
         let (stack, status) = self.create_stack(template).await;
         assert_eq!(status, "CREATE_COMPLETE", "{}", stack.events().await);
         stack
     }
 
     /// The ARN of a new Python function, whose `code` defines `handler`.
-    pub(super) async fn function(&self, code: &str) -> String {
+    pub(crate) async fn function(&self, code: &str) -> String {
         let properties = json!({
             "Runtime": "python3.11",
             "Handler": "index.handler",
@@ -127,23 +127,23 @@ impl Stack<'_> {
         .await
     }
 
-    pub(super) async fn update(&self, template: &str) -> String {
+    pub(crate) async fn update(&self, template: &str) -> String {
         self.call("UpdateStack", &[("TemplateBody", template)]).await;
         self.status_at_rest().await
     }
 
-    pub(super) async fn delete(&self) -> String {
+    pub(crate) async fn delete(&self) -> String {
         self.call("DeleteStack", &[]).await;
         self.status_at_rest().await
     }
 
-    pub(super) async fn output(&self, name: &str) -> String {
+    pub(crate) async fn output(&self, name: &str) -> String {
         let described = self.call("DescribeStacks", &[]).await;
         let from = described.find(&format!("<OutputKey>{name}<")).unwrap_or_else(|| panic!("{described}"));
         element(&described[from..], "OutputValue").to_owned()
     }
 
-    pub(super) async fn events(&self) -> String {
+    pub(crate) async fn events(&self) -> String {
         self.call("DescribeStackEvents", &[]).await
     }
 }
