@@ -3,8 +3,12 @@
 groups:
   - name: stackhand
     rules:
+      # A long request is failed 30 s early, so it alerts sooner. It is known by its time left a minute ago.
       - alert: StackhandDeadlineNear
-        expr: min by (job, namespace) (stackhand_deadline_remaining_seconds{job="stackhand"}) < 20
+        expr: |
+          min by (job, namespace) (stackhand_deadline_remaining_seconds{job="stackhand"}) < 20
+          or min by (job, namespace) (stackhand_deadline_remaining_seconds{job="stackhand"}) < 90
+          and min by (job, namespace) (stackhand_deadline_remaining_seconds{job="stackhand"} offset 1m) > 60 < 150
         labels: {severity: warning}
         annotations:
           summary: A request has {{ $value | humanizeDuration }} left, and will fail at its deadline.
@@ -12,7 +16,10 @@ groups:
 
       # The dispatcher also sees requests that no worker has taken yet.
       - alert: StackhandOperationDeadlineNear
-        expr: min by (job, namespace) (stackhand_operation_deadline_remaining_seconds{job="stackhand"}) < 20
+        expr: |
+          min by (job, namespace) (stackhand_operation_deadline_remaining_seconds{job="stackhand"}) < 20
+          or min by (job, namespace) (stackhand_operation_deadline_remaining_seconds{job="stackhand"}) < 90
+          and min by (job, namespace) (stackhand_operation_deadline_remaining_seconds{job="stackhand"} offset 1m) > 60 < 150
         labels: {severity: warning}
         annotations:
           summary: An operation has {{ $value | humanizeDuration }} left, and will fail at its deadline.

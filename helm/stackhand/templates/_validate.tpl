@@ -115,7 +115,14 @@
     {{- end }}
   {{- end }}
 {{- end }}
-{{- range $it.handlers }}
+{{- range $handler := $it.handlers }}
+  {{- range $it.queues }}
+    {{- if and (kindIs "map" .) $handler.timeout (not $handler.deadline) }}
+      {{- if and .deadline (gt (include "stackhand.seconds" $handler.timeout | int) (include "stackhand.seconds" (.deadline | default "1s") | int)) }}
+      In {{ $it.path }}, the timeout of {{ $handler.type }} ({{ $handler.timeout }}) is longer than the deadline of {{ .queue }} ({{ .deadline }}). Shorten the timeout, or give the handler a deadline of its own.
+      {{- end }}
+    {{- end }}
+  {{- end }}
   {{- if and (has .kind (list "python" "node")) (not .command) (not (or $it.image.variant $it.image.digest)) (eq $it.image.repository $values.image.repository) (eq $it.image.tag (first $).Chart.AppVersion) }}
       {{ .type }} needs {{ .kind }}, which the slim image lacks. Set {{ $it.path }}.image.variant to runtimes, or name your own image in {{ $it.path }}.image.
   {{- end }}

@@ -44,6 +44,7 @@ spec:
       initContainers:
         {{- range . }}
         {{- $defaults := dict "restartPolicy" "Always" "securityContext" (deepCopy $it.securityContext) }}
+        {{- $_ := set $defaults "volumeMounts" (list (dict "name" "tmp" "mountPath" "/tmp")) }}
         {{- mergeOverwrite $defaults . | list | toYaml | nindent 8 }}
         {{- end }}
       {{- end }}

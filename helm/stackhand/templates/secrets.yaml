@@ -13,6 +13,10 @@ metadata:
     helm.sh/resource-policy: keep
 data:
   {{- range $key, $given := dict "signing-keys" .signing "encryption-keys" .encryption "api-tokens" .apiTokens }}
+  {{- $inUse := get $kept $key | b64dec | splitList "," | compact }}
+  {{- if and $given $inUse (ne $key "api-tokens") (eq (len (concat $given $inUse | uniq)) (add (len $given) (len $inUse))) }}
+  {{- fail (printf "The new %s have none in common with those in the Secret %s, which the store or pending requests need. Keep the old key in the list while you rotate, or delete the Secret to start afresh." $key $name) }}
+  {{- end }}
   {{ $key }}: {{ join "," $given | b64enc | default (get $kept $key) | default (randAlphaNum 48 | b64enc) | quote }}
   {{- end }}
   {{- with .readOnlyTokens }}

@@ -18,7 +18,7 @@ tests:
   - name: each trouble fires its alert
     interval: 1m
     input_series:
-      - {series: 'stackhand_deadline_remaining_seconds{job="stackhand"}', values: "310-60x5"}
+      - {series: 'stackhand_deadline_remaining_seconds{job="stackhand"}', values: "345-60x5"}
       - {series: 'stackhand_operation_deadline_remaining_seconds{job="stackhand"}', values: "310-60x5"}
       - {series: 'stackhand_dead_letters_total{job="stackhand",queue="q"}', values: "0 0 1x3"}
       - {series: 'stackhand_replies_total{job="stackhand",result="refused"}', values: "0 0 1x3"}

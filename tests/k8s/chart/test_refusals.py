@@ -28,6 +28,10 @@ class Refusals(unittest.TestCase):
             (handler(timeout="2m", deadline="90s"), "the timeout of Custom::X (2m) is longer than its deadline (90s)"),
             (handler(deadline="15s"), "pools.p.lease (15s) is not shorter than the deadline of Custom::X"),
             (pool(queues=[{"queue": "queue:q", "deadline": "10s"}]), "the deadline of queue:q (10s)"),
+            (
+                pool(**handler(timeout="2m")["pools"]["p"], queues=[{"queue": "queue:q", "deadline": "1m"}]),
+                "the timeout of Custom::X (2m) is longer than the deadline of queue:q (1m)",
+            ),
         ])
 
     def test_each_shape_needs_its_services_and_no_others(self):
@@ -73,6 +77,7 @@ class Refusals(unittest.TestCase):
         self.check([
             ({"replicaCount": 2}, "replicaCount"),
             (pool(replica=2), "'replica'"),
+            (handler(comand=["sh"]), "comand"),
             ({"dispatcher": {"queues": []}}, "'queues'"),
             (pool(drain=30), "/pools/p/drain"),
             (pool(lease="0s"), "/pools/p/lease"),
