@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::example;
-use crate::support::Ministack;
 use super::site::Site;
+use crate::support::Ministack;
 use crate::support::{Process, Sandbox, assert_has, peer_path};
 
 /// A resource's id is its `Name`, so a new name replaces it. Each call leaves a line in `calls`.

@@ -4,8 +4,8 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::Ministack;
 use super::site::{Site, on_both_clouds};
+use crate::support::Ministack;
 use crate::support::{Broker, Engine, Process, Sandbox, assert_has, eventually, unique, until};
 
 on_both_clouds! {

@@ -4,9 +4,9 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use crate::support::Ministack;
 use super::serve;
 use super::site::{Site, alibaba_section, on_both_clouds};
+use crate::support::Ministack;
 use crate::support::{Process, Sandbox, assert_has, free_port, http, merged};
 
 on_both_clouds!(a_queue_and_a_topic_lead_to_a_worker);

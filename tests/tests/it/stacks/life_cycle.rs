@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::Ministack;
 use super::{outputs, run};
+use crate::support::Ministack;
 use crate::support::{Sandbox, amqp_url, assert_has, free_port, merged, new_database, unique, until};
 
 const RECORDER: &str = include_str!("recorder.py");

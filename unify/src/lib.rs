@@ -1,1 +1,0 @@
-//! Gives every crate the same dependency features, so that they are built once.
