@@ -71,3 +71,43 @@ impl Call {
         self.end.or_else(|| Some(halt()?.at)).unwrap_or(self.start)
     }
 }
+
+/// A freeze can fall between a worker's look at its lease and the handler's step, and no worker can
+/// help that. This dates the first line after each freeze back to it, if it is such a step: the end
+/// of a call, or the start of one that goes no further. Returns the journal, and how many it moved.
+pub(super) fn date_frozen_steps(journal: &str, halts: &[Halt]) -> (String, usize) {
+    /// Longer than a signal takes, and shorter than any freeze.
+    const SIGNAL_MICROS: u64 = 1_000_000;
+    let mut lines: Vec<Value> = journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut moved = 0;
+    for halt in halts {
+        let at = halt.at.duration_since(UNIX_EPOCH).unwrap().as_micros() as u64;
+        let is_after =
+            |line: &Value| line["Pid"] == halt.pid && line["Micros"].as_u64() > Some(at + SIGNAL_MICROS);
+        let Some(first) = lines.iter().position(is_after) else { continue };
+        let is_same_call =
+            |line: &Value| ["Pid", "RequestId", "Attempt"].iter().all(|key| line[key] == lines[first][key]);
+        if lines[first]["Event"] == "end" || !lines[first + 1..].iter().any(is_same_call) {
+            lines[first]["Micros"] = (at + 1).into();
+            moved += 1;
+        }
+    }
+    (lines.iter().map(|line| format!("{line}\n")).collect(), moved)
+}
+
+#[test]
+fn only_one_step_a_freeze_is_dated_back() {
+    let line = |(event, id, seconds): (&str, &str, u64)| {
+        let line = serde_json::json!({"Event": event, "RequestId": id, "Pid": 1, "Attempt": 1, "Micros": seconds * 1_000_000});
+        format!("{line}\n")
+    };
+    let halts = [Halt { pid: 1, at: UNIX_EPOCH + Duration::from_secs(10) }];
+    let seconds = |lines: [(&str, &str, u64); 2]| {
+        let (dated, _) = date_frozen_steps(&lines.map(line).concat(), &halts);
+        let micros = |line: &str| serde_json::from_str::<Value>(line).unwrap()["Micros"].as_u64().unwrap();
+        dated.lines().map(|line| micros(line) / 1_000_000).collect::<Vec<_>>()
+    };
+    assert_eq!(seconds([("start", "a", 15), ("start", "b", 15)]), [10, 15]);
+    assert_eq!(seconds([("end", "a", 15), ("end", "b", 15)]), [10, 15]);
+    assert_eq!(seconds([("start", "a", 15), ("end", "a", 16)]), [15, 16]);
+}

@@ -105,7 +105,9 @@ async fn run(transport: Transport, Size { operations, decks_of_faults, resources
     let conclusions = futures::stream::iter(sent).map(|sent| load.client.conclude(sent));
     let exchanges: Vec<_> = conclusions.buffer_unordered(64).collect().await;
 
-    let report = audit::audit(&exchanges, &sandbox.read("journal"), &processes.halts);
+    let (journal, frozen_steps) = journal::date_frozen_steps(&sandbox.read("journal"), &processes.halts);
+    println!("{frozen_steps:>7} steps that a freeze caught, and that ran on waking");
+    let report = audit::audit(&exchanges, &journal, &processes.halts);
     println!("{report}");
     // A failed audit needs the whole logs, and not the ends that a process prints when it is dropped.
     drop(processes);
