@@ -19,7 +19,7 @@ demo: build ## Take a resource through Create, Update and Delete; needs only Rus
 peers:
 	tests/peers/install
 
-test: peers build ## Run the tests against a private RabbitMQ and PostgreSQL, then check the chart
+test: peers build build ## Run the tests against a private RabbitMQ and PostgreSQL, then check the chart
 	tests/peers/run cargo test --workspace --locked
 	STACKHAND="$(BINARY)" tests/k8s/check-chart
 
