@@ -124,7 +124,7 @@ impl Stop {
 
 async fn call_handler(context: Arc<Context>, call: Call) -> Outcome {
     let route = context.router.find(call.resource_type());
-    let result = match (context.hosted.handle(&call, route.is_some()).await, route) {
+    let result = match (context.hosted.handle(&call).await, route) {
         (Some(result), _) => result,
         (None, Some(route)) => route.handler.handle(&call).await,
         (None, None) => {

@@ -58,7 +58,7 @@ impl Hosted {
     }
 
     /// Asked before any configured handler. `None` leaves the call to that one.
-    pub(crate) async fn handle(&self, call: &Call, _is_routed: bool) -> Option<HandlerResult> {
+    pub(crate) async fn handle(&self, call: &Call) -> Option<HandlerResult> {
         let ended = match serde_json::from_value(call.field(Target::FIELD)?.clone()) {
             Ok(Target::Deployment { region, account }) => self.deploy(call, &region, &account).await,
             Ok(Target::Function { arn, stack_id, queued_at }) => {
