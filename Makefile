@@ -1,14 +1,15 @@
 # Whatever a target needs beyond Rust is installed into the ignored .peers folder.
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+PEERS := $(abspath .peers)
 BINARY := $(TARGET_DIR)/debug/stackhand
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build demo peers test lint chaos k8s-test manifests
+.PHONY: help build demo peers test lint chaos bench bench-check k8s-test manifests
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the debug binary, and the example of a worker in Rust
 	cargo build --locked -p stackhand -p rust-worker
@@ -19,7 +20,7 @@ demo: build ## Take a resource through Create, Update and Delete; needs only Rus
 peers:
 	tests/peers/install
 
-test: peers build build ## Run the tests against a private RabbitMQ and PostgreSQL, then check the chart
+test: peers build ## Run the tests against a private RabbitMQ and PostgreSQL, then check the chart
 	tests/peers/run cargo test --workspace --locked
 	STACKHAND="$(BINARY)" tests/k8s/check-chart
 
@@ -28,6 +29,12 @@ lint: ## Check formatting, lints, types, licences and workflows
 
 chaos: peers ## Kill workers, dispatchers and servers under load, on a release build
 	tests/peers/run cargo test --release -p stackhand-tests --test it -- --ignored --nocapture chaos::full
+
+bench: peers ## Measure Stackhand beside its peers; BENCH="postgres bare --runs 5" picks cases
+	STACKHAND_TEST_PEERS="$(PEERS)" cargo bench --locked -p stackhand-tests --bench compare -- $(BENCH)
+
+bench-check: peers ## Run the benchmark at a hundredth of its size, to see that it works
+	STACKHAND_TEST_PEERS="$(PEERS)" cargo test --workspace --locked --bench compare -- --runs 1 --shrink 100
 
 k8s-test: build ## Install the chart on a real Kubernetes and disturb it under load
 	STACKHAND="$(BINARY)" tests/k8s/run

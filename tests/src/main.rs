@@ -1,4 +1,4 @@
-//! The `stackhand` program, with one more handler: it does whatever a request's properties say.
+//! The `stackhand` program, with the benchmark's handler, and one that does whatever a request's properties say.
 //!
 //! | property | effect |
 //! |---|---|
@@ -16,7 +16,22 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
-use stackhand::{App, Call, Handler, HandlerLimits, HandlerResult, Outcome, async_trait};
+use stackhand::{App, Call, Handler, HandlerLimits, HandlerResult, Object, Outcome, async_trait};
+
+/// Adds `A` and `B`, after `SleepMs`.
+struct Adder;
+
+#[async_trait]
+impl Handler for Adder {
+    async fn handle(&self, call: &Call) -> HandlerResult {
+        let number = |name| call.properties().get(name).and_then(Value::as_u64).ok_or("a number is missing");
+        if let millis @ 1.. = number("SleepMs")? {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+        let data = Object::from_iter([("Sum".into(), (number("A")? + number("B")?).into())]);
+        Ok(Outcome::Done { physical_id: None, data, no_echo: false })
+    }
+}
 
 struct Puppet;
 
@@ -83,6 +98,7 @@ async fn main() -> ExitCode {
     }
     let one_at_a_time = HandlerLimits::default().concurrency(1);
     App::new()
+        .handler("Test::Add*", Adder)
         .handler("Test::Puppet", Puppet)
         .limited_handler("Test::Narrow", Puppet, one_at_a_time)
         .run()

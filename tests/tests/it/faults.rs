@@ -238,7 +238,7 @@ async fn work_in_progress_goes_on_on_another_worker() {
 
 #[tokio::test]
 async fn with_its_store_down_a_fleet_is_not_ready_and_takes_no_work() {
-    let mut server = PrivateServer::postgres().await;
+    let mut server = PrivateServer::postgres("").await;
     let pool = Pool { database: Some(server.database()), ..Pool::without_store().await };
     let (worker, dispatcher) = (pool.worker("").await, pool.dispatcher().await);
     server.stop().await;

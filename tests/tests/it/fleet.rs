@@ -9,7 +9,7 @@ use crate::support::{Api, Output, Pool, assert_has, eventually, operation, peer_
 
 #[tokio::test]
 async fn two_dispatchers_and_two_workers_answer_a_thousand_operations_at_once() {
-    allow_a_connection_for_each_operation();
+    crate::support::allow_many_connections();
     let pool = Pool::with_store().await;
     let (database, topic) = (pool.database.as_ref().unwrap(), format!("topic:{}", unique("topic")));
     // Every reply goes to the first dispatcher, so the second must be woken through the store.
@@ -49,13 +49,6 @@ async fn two_dispatchers_and_two_workers_answer_a_thousand_operations_at_once() 
     let unbound =
         first.api().run(json!({"ServiceToken": topic, "ResourceType": "Custom::Echo", "Timeout": 600})).await;
     assert_has(&unbound["Reason"], "Custom::Echo");
-}
-
-fn allow_a_connection_for_each_operation() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(4096)), maximum })
-        .unwrap();
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, MaybeDone, maybe_done};
+use futures::future::{BoxFuture, MaybeDone, maybe_done, poll_immediate};
 use lapin::message::BasicReturnMessage;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::{BasicProperties, Channel, Confirmation, Connection};
@@ -201,7 +201,7 @@ impl Unconfirmed {
             channel.basic_publish(exchange, key, options, &payload, properties).await?.await
         }));
         // The first poll takes the message's place on the channel.
-        let _ = futures::poll!(&mut confirm);
+        poll_immediate(&mut confirm).await;
         self.publishes.push_back(Publish { routing_key, body, answer, confirm });
     }
 

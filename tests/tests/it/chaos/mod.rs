@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -62,7 +61,7 @@ async fn run(transport: Transport, Size { operations, decks_of_faults, resources
     // Each run has seven busy processes, and a starved worker loses leases that no fault took.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
     let _turn = ONE_AT_A_TIME.lock().await;
-    allow_many_connections();
+    crate::support::allow_many_connections();
     let seed = std::env::var("STACKHAND_CHAOS_SEED")
         .map_or_else(|_| fastrand::u32(..).into(), |seed| seed.parse().expect("a seed is a whole number"));
     println!("{transport:?}, STACKHAND_CHAOS_SEED={seed}");
@@ -72,7 +71,7 @@ async fn run(transport: Transport, Size { operations, decks_of_faults, resources
 
     let (sandbox, engine) = (Sandbox::new(), Engine::start().await);
     let ((queue, server), database) =
-        tokio::join!(Queue::start(transport, &sandbox), PrivateServer::postgres());
+        tokio::join!(Queue::start(transport, &sandbox), PrivateServer::postgres(""));
     let (mut processes, mut servers) =
         fleet::start(&sandbox, &engine, (&queue, server), database, TIMEOUT).await;
     let journal = sandbox.write("journal", "");
@@ -134,13 +133,6 @@ impl Load {
             });
         }
     }
-}
-
-/// Every waiting caller holds a connection, and the usual limit is 1,024.
-fn allow_many_connections() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = Some(maximum.unwrap_or(u64::MAX).min(10_000));
-    setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
 }
 
 /// Copies the sandbox's files to where they outlast the test, and says where that is.

@@ -84,6 +84,12 @@ impl Broker {
         (message.data, texts.join("\n"))
     }
 
+    /// Returns how many messages went with the queue.
+    #[allow(dead_code, reason = "only the benchmark calls it")]
+    pub(crate) async fn delete(&self) -> u32 {
+        self.channel.queue_delete(self.queue.as_str().into(), Default::default()).await.unwrap()
+    }
+
     /// How many messages are ready, and how many consumers there are.
     pub(crate) async fn counts(&self) -> (u32, u32) {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };

@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
 pub(crate) use api::{Api, operation};
@@ -56,6 +57,13 @@ pub(crate) fn free_port() -> u16 {
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+/// Every waiting caller holds a connection, and the usual limit is 1,024.
+pub(crate) fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = Some(maximum.unwrap_or(u64::MAX).min(10_000));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
 }
 
 pub(crate) fn http() -> reqwest::Client {

@@ -31,13 +31,22 @@ pub(crate) struct Database {
 }
 
 pub(crate) async fn new_database() -> Database {
-    let (server, name) = (setting("STACKHAND_TEST_POSTGRES_URL"), unique("db"));
-    let mut connection = PgConnection::connect(&server).await.unwrap();
-    sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
-    Database { url: format!("{}/{name}", server.rsplit_once('/').unwrap().0) }
+    Database::create(&setting("STACKHAND_TEST_POSTGRES_URL")).await
 }
 
 impl Database {
+    /// `server` is the URL of another database there.
+    pub(crate) async fn create(server: &str) -> Self {
+        let name = unique("db");
+        Self { url: server.to_owned() }.execute(format!("CREATE DATABASE {name}")).await;
+        Self { url: format!("{}/{name}", server.rsplit_once('/').unwrap().0) }
+    }
+
+    pub(crate) async fn execute(&self, sql: String) {
+        let mut connection = PgConnection::connect(&self.url).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+    }
+
     /// The `[store]` section.
     pub(crate) fn config(&self) -> String {
         format!("[store]\nurl = '{}'\nencryption_keys = ['{KEY}']\n", self.url)
@@ -62,8 +71,8 @@ impl PrivateServer {
         Self::new("rabbitmq", extra_configuration).await
     }
 
-    pub(crate) async fn postgres() -> Self {
-        Self::new("postgres", "").await
+    pub(crate) async fn postgres(extra_configuration: &str) -> Self {
+        Self::new("postgres", extra_configuration).await
     }
 
     async fn new(script: &'static str, extra_configuration: &str) -> Self {
@@ -75,6 +84,11 @@ impl PrivateServer {
         let mut server = Self { script, folder, port: free_port(), child: None };
         server.start().await;
         server
+    }
+
+    #[allow(dead_code, reason = "only the benchmark calls it")]
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
     }
 
     pub(crate) fn url(&self) -> String {

@@ -1,0 +1,77 @@
+//! Every contender at its full rate. They take turns, so that a slow minute falls on all alike.
+
+use crate::report::{Table, Targets};
+use crate::rig::{Measured, Rig};
+use crate::{Case, drain, trip};
+
+pub(crate) const RATE: &str = "requests/s";
+const MEMORY: &str = "MiB";
+pub(crate) const HEADINGS: &[&str] =
+    &["case", RATE, "own CPU, µs", "RabbitMQ, µs", "PostgreSQL, µs", "load and checks, µs", MEMORY];
+
+const BARE: &str = "Bare loop";
+const IN_MEMORY: &str = "Rust, ledger in memory";
+const POSTGRES: &str = "Rust, PostgreSQL";
+const PYTHON: &str = "Python, PostgreSQL";
+const TRIP: &str = "Whole trip";
+const DRAMATIQ: &str = "Dramatiq";
+const CELERY: &str = "Celery";
+
+const CONTENDERS: [(Case, &str); 7] = [
+    (Case::Bare, BARE),
+    (Case::Memory, IN_MEMORY),
+    (Case::Postgres, POSTGRES),
+    (Case::Python, PYTHON),
+    (Case::Trip, TRIP),
+    (Case::Dramatiq, DRAMATIQ),
+    (Case::Celery, CELERY),
+];
+
+pub(crate) fn add(table: &mut Table, name: &str, Measured { rate, cpu, memory_mib }: Measured) {
+    table.add(name, &[&[rate], &cpu[..], &[memory_mib]].concat());
+}
+
+pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
+    let wanted: Vec<_> = CONTENDERS.into_iter().filter(|(case, _)| rig.options.wants(*case)).collect();
+    if wanted.is_empty() {
+        return;
+    }
+    let mut table = Table::new(HEADINGS);
+    for _ in 0..rig.options.runs {
+        for (case, name) in &wanted {
+            add(&mut table, name, once(rig, *case).await);
+        }
+    }
+    println!("{table}");
+    for (bound, ours, theirs) in [
+        (0.9, IN_MEMORY, BARE),
+        (0.65, POSTGRES, BARE),
+        (8.0, POSTGRES, CELERY),
+        (5.0, PYTHON, CELERY),
+        (2.0, PYTHON, DRAMATIQ),
+        (3.0, TRIP, CELERY),
+    ] {
+        targets.at_least(bound, &format!("{ours} ÷ {theirs}"), table.ratio(ours, theirs, RATE));
+    }
+    for worker in [IN_MEMORY, POSTGRES] {
+        targets.at_most(40.0, &format!("{worker}: MiB at full rate"), table.median(worker, MEMORY));
+    }
+}
+
+async fn once(rig: &Rig, case: Case) -> Measured {
+    match case {
+        Case::Bare => drain::bare_loop(rig).await,
+        Case::Memory => drain::stackhand(rig, None, false).await,
+        Case::Dramatiq => drain::task_queue(rig, "on_dramatiq").await,
+        Case::Celery => drain::task_queue(rig, "on_celery").await,
+        _ => {
+            let database = rig.database().await;
+            let measured = match case {
+                Case::Trip => trip::run(rig, &database).await,
+                _ => drain::stackhand(rig, Some(&database), case == Case::Python).await,
+            };
+            rig.remove(database).await;
+            measured
+        }
+    }
+}
