@@ -20,6 +20,7 @@ use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::FieldTable;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
+use super::acks::Acks;
 use super::delivery::{Credit, Received};
 use super::{Broker, topology};
 use crate::Error;
@@ -58,8 +59,14 @@ impl Driver for Source {
     }
 
     async fn serve(&self, channel: Channel, caller: &mut Caller) -> Result<(), Error> {
-        let session =
-            Session { source: self, channel: channel.clone(), subscribed: None, ahead: VecDeque::new() };
+        let acks = Acks::start(self.broker.consuming.clone(), channel.clone(), self.prefetch).into();
+        let session = Session {
+            source: self,
+            channel: channel.clone(),
+            acks,
+            subscribed: None,
+            ahead: VecDeque::new(),
+        };
         session.serve(caller).await.inspect_err(|_| {
             // Deliveries that are out would keep it open, and with it any message that nobody now reads.
             let link = self.broker.consuming.clone();
@@ -74,6 +81,7 @@ impl Driver for Source {
 struct Session<'a> {
     source: &'a Source,
     channel: Channel,
+    acks: Arc<Acks>,
     subscribed: Option<Subscribed>,
     /// Fetched, and not yet asked for.
     ahead: VecDeque<Received>,
@@ -202,7 +210,8 @@ impl Session<'_> {
         let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
         let consuming = self.channel.basic_consume(self.queue().into(), "".into(), options, arguments);
         let messages = broker.consuming.call(consuming).await?;
-        self.subscribed = Some(Subscribed { messages, credit: broker.credit(self.queue(), &self.channel) });
+        let credit = broker.credit(self.queue(), &self.channel, self.acks.clone());
+        self.subscribed = Some(Subscribed { messages, credit });
         Ok(())
     }
 

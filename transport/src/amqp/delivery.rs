@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lapin::options::{BasicAckOptions, BasicNackOptions};
+use lapin::options::BasicNackOptions;
 use lapin::{Acker, BasicProperties, Channel};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use super::acks::Acks;
 use super::publisher::{DEFAULT_EXCHANGE, Outgoing};
 use super::{Broker, topology, wire};
 use crate::window::Slot;
@@ -23,14 +24,31 @@ pub(super) struct Credit {
     pub(super) queue: String,
     /// Held so that it stays open: messages are settled on the channel that brought them.
     pub(super) channel: Channel,
+    pub(super) acks: Arc<Acks>,
     pub(super) unsettled: AtomicUsize,
     pub(super) set_aside: AtomicUsize,
     pub(super) more_set_aside: Notify,
 }
 
+impl Credit {
+    async fn hand_back(&self, tag: u64, acker: &Acker) -> Result<(), Error> {
+        if !self.broker.consuming.call(acker.nack(REQUEUE)).await? {
+            return Err(self.taken_back());
+        }
+        self.acks.note_release(tag);
+        Ok(())
+    }
+
+    fn taken_back(&self) -> Error {
+        self.broker.consuming.unavailable("the channel closed, so the message is back on its queue")
+    }
+}
+
 pub(super) struct Received {
     credit: Arc<Credit>,
+    tag: u64,
     acker: Acker,
+    is_acknowledged: bool,
     body: Bytes,
     properties: BasicProperties,
     redelivered: bool,
@@ -41,8 +59,11 @@ pub(super) struct Received {
 impl Received {
     pub(super) fn new(credit: Arc<Credit>, message: lapin::message::Delivery) -> Self {
         credit.unsettled.fetch_add(1, Relaxed);
-        let lapin::message::Delivery { acker, data, properties, redelivered, .. } = message;
-        Self { credit, acker, body: data.into(), properties, redelivered, slot: None, is_set_aside: false }
+        let lapin::message::Delivery { delivery_tag: tag, acker, data, properties, redelivered, .. } =
+            message;
+        credit.acks.note_delivery(tag);
+        let (body, is_acknowledged, is_set_aside) = (data.into(), false, false);
+        Self { credit, tag, acker, is_acknowledged, body, properties, redelivered, slot: None, is_set_aside }
     }
 
     pub(super) fn deliver(mut self, slot: Slot) -> Delivery {
@@ -56,16 +77,7 @@ impl Received {
     }
 
     pub(super) async fn hand_back(self) -> Result<(), Error> {
-        self.settle(self.acker.nack(REQUEUE)).await
-    }
-
-    async fn settle(&self, settling: impl Future<Output = lapin::Result<bool>>) -> Result<(), Error> {
-        let settled = self.credit.broker.consuming.call(settling).await?;
-        if settled { Ok(()) } else { Err(self.taken_back()) }
-    }
-
-    fn taken_back(&self) -> Error {
-        self.credit.broker.consuming.unavailable("the channel closed, so the message is back on its queue")
+        self.credit.hand_back(self.tag, &self.acker).await
     }
 
     async fn copy_to_dead_letters(&self, reason: &str) -> Result<(), Error> {
@@ -89,8 +101,12 @@ impl Received {
 
 #[async_trait]
 impl Settle for Received {
-    async fn ack(self: Box<Self>) -> Result<(), Error> {
-        self.settle(self.acker.ack(BasicAckOptions::default())).await
+    async fn ack(mut self: Box<Self>) -> Result<(), Error> {
+        if !self.acker.usable() {
+            return Err(self.credit.taken_back());
+        }
+        self.is_acknowledged = true;
+        self.credit.acks.ack(self.tag).await
     }
 
     async fn release(self: Box<Self>) -> Result<(), Error> {
@@ -99,7 +115,7 @@ impl Settle for Received {
 
     async fn dead_letter(self: Box<Self>, reason: &str) -> Result<(), Error> {
         if !self.acker.usable() {
-            return Err(self.taken_back());
+            return Err(self.credit.taken_back());
         }
         match self.copy_to_dead_letters(reason).await {
             Ok(()) => self.ack().await,
@@ -120,11 +136,12 @@ impl Drop for Received {
     fn drop(&mut self) {
         self.credit.unsettled.fetch_sub(1, Relaxed);
         self.credit.set_aside.fetch_sub(self.is_set_aside.into(), Relaxed);
-        if self.acker.usable()
+        if !self.is_acknowledged
+            && self.acker.usable()
             && let Ok(runtime) = Handle::try_current()
         {
-            let (acker, credit) = (self.acker.clone(), self.credit.clone());
-            runtime.spawn(async move { credit.broker.consuming.call(acker.nack(REQUEUE)).await });
+            let (tag, acker, credit) = (self.tag, self.acker.clone(), self.credit.clone());
+            runtime.spawn(async move { credit.hand_back(tag, &acker).await });
         }
     }
 }

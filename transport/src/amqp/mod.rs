@@ -1,5 +1,6 @@
 //! RabbitMQ, 3.10 and later.
 
+mod acks;
 mod consumer;
 mod delivery;
 mod link;
@@ -53,11 +54,12 @@ struct Broker {
 }
 
 impl Broker {
-    fn credit(self: &Arc<Self>, queue: &str, channel: &Channel) -> Arc<Credit> {
+    fn credit(self: &Arc<Self>, queue: &str, channel: &Channel, acks: Arc<acks::Acks>) -> Arc<Credit> {
         let credit = Arc::new(Credit {
             broker: self.clone(),
             queue: queue.to_owned(),
             channel: channel.clone(),
+            acks,
             unsettled: 0.into(),
             set_aside: 0.into(),
             more_set_aside: Default::default(),

@@ -6,10 +6,10 @@ use std::path::Path;
 use stackhand_protocol::settings::Secret;
 use stackhand_transport::{Error, Publisher, Settings, Transports, amqp};
 
-use crate::conformance::{Fixture, Site, conformance};
+use crate::conformance::{Fixture, Site, ack_all, conformance};
 use crate::named::{self, routing};
 use crate::peers;
-use crate::support::{message, token};
+use crate::support::{QUIET, assert_quiet, message, take, token};
 
 fn shared_url() -> String {
     peers::variable("STACKHAND_TEST_AMQP_URL")
@@ -49,6 +49,30 @@ mod topic {
     }
 
     conformance!(Topic: attributes_travel_with_the_message a_token_that_routes_nowhere_is_refused_alone);
+}
+
+#[tokio::test]
+async fn acknowledgements_that_share_a_frame_spare_every_other_message() {
+    let site = named::queue_site(transports());
+    let mut consumer = site.consumer(64).await;
+    site.publish(60).await;
+    let mut deliveries = take(&mut *consumer, 60).await;
+    consumer.pause().await;
+    let [held, dropped, released] = [40, 20, 10].map(|place| deliveries.remove(place));
+    let mut expected = [&held, &dropped, &released].map(|delivery| delivery.body.clone());
+    drop(dropped);
+    let (release, ()) = tokio::join!(released.release(), ack_all(deliveries));
+    release.unwrap();
+    held.release().await.unwrap();
+
+    let again = take(&mut *consumer, 3).await;
+    let mut bodies: Vec<_> = again.iter().map(|delivery| delivery.body.clone()).collect();
+    bodies.sort();
+    expected.sort();
+    assert_eq!(bodies, expected);
+    ack_all(again).await;
+    assert_quiet(&mut *consumer, QUIET).await;
+    site.depth_becomes(0, 0).await;
 }
 
 #[test]
