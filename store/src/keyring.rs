@@ -79,7 +79,7 @@ impl Keyring {
     }
 
     pub(crate) fn seal_json(&self, place: &str, value: &impl Serialize) -> Vec<u8> {
-        self.seal(place, serde_json::to_vec(value).expect("stored records have only string keys"))
+        self.seal(place, crate::to_json(value))
     }
 
     pub(crate) fn open_json<T: DeserializeOwned>(&self, place: &str, sealed: &[u8]) -> Result<T> {

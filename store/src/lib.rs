@@ -14,6 +14,7 @@ mod keyring;
 pub mod ledger;
 pub mod listing;
 pub mod operations;
+mod reader;
 mod settings;
 mod sql;
 pub mod stacks;
@@ -49,6 +50,13 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+fn to_json(record: &impl serde::Serialize) -> Vec<u8> {
+    // Enough for most records, so that the buffer seldom has to grow.
+    let mut json = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut json, record).expect("stored records have only string keys");
+    json
+}
 
 /// A handle on the database, cheap to clone. It connects and migrates on first use.
 #[derive(Clone)]
@@ -102,7 +110,9 @@ impl Store {
 
     /// The store's clock, by which every lease and deadline is judged. It doubles as a health check.
     pub async fn now(&self) -> Result<Timestamp> {
-        Ok(self.core.db.load(&[]).await?.now)
+        let rows = self.core.db.fetch(&format!("SELECT {}", self.core.db.now()), Vec::new()).await?;
+        let now = rows.first().map(|row| row.time(0)).transpose()?.flatten();
+        now.ok_or_else(|| Error::Unavailable("it does not tell the time".into()))
     }
 
     /// Call this before reading a request's status, and no finish in between is missed.
@@ -121,8 +131,9 @@ impl Store {
         let cutoff = self.now().await? - self.core.retention;
         let mut total = 0;
         for (table, expired) in [
-            ("operations", "created_at < $1 AND finished_at < $1"),
-            ("ledger_requests", "deadline_at < $1"),
+            ("operations", "expire_at IS NULL AND created_at < $1 AND finished_at < $1"),
+            ("ledger_requests", "rescue_at IS NULL AND deadline_at < $1"),
+            ("ledger_requests", "rescue_at IS NOT NULL AND deadline_at < $1"),
             ("ledger_resources", "deadline_at < $1"),
             ("operator_notes", "created_at < $1"),
         ] {

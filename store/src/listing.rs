@@ -66,10 +66,12 @@ impl Source {
         }
     }
 
-    pub(crate) fn condition(self) -> &'static str {
+    /// The conditions for its rows that are still open, and for those at rest. The first have one
+    /// index, by time, and the second one for each filter. No index has both.
+    pub(crate) fn halves(self) -> [&'static str; 2] {
         match self {
-            Self::Operations => "TRUE",
-            Self::Direct => "direct = 1",
+            Self::Operations => ["expire_at IS NOT NULL", "expire_at IS NULL"],
+            Self::Direct => ["direct = 1 AND rescue_at IS NOT NULL", "direct = 1 AND rescue_at IS NULL"],
         }
     }
 }
@@ -166,16 +168,16 @@ impl<T> Page<T> {
 
 /// A query for `created_at`, `id` and `state`, newest first.
 pub(crate) struct Select {
-    sql: String,
+    table: &'static str,
+    /// Each is searched by itself, in one statement, so that a row which moves is found once.
+    parts: Vec<&'static str>,
+    conditions: String,
     params: Vec<Param>,
 }
 
 impl Select {
-    pub(crate) fn new(table: &str, condition: &str) -> Self {
-        Self {
-            sql: format!("SELECT created_at, id, state FROM {table} WHERE {condition}"),
-            params: Vec::new(),
-        }
+    pub(crate) fn new(table: &'static str, parts: &[&'static str]) -> Self {
+        Self { table, parts: parts.to_vec(), conditions: String::new(), params: Vec::new() }
     }
 
     /// Only the filter that is likely to match the fewest rows may use its index. SQLite has no
@@ -193,12 +195,12 @@ impl Select {
             ("resource_type", filter.resource_type.as_deref()),
             ("status", common_status),
         ];
-        let mut query = Self::new(source.table(), source.condition());
+        let mut query = Self::new(source.table(), &source.halves());
         for (column, value) in rarest_first {
             let Some(value) = value else { continue };
             let off_index = if query.params.is_empty() { "" } else { " || ''" };
             let value = query.bind(value.into());
-            query.sql += &format!(" AND {column}{off_index} = {value}");
+            query.conditions += &format!(" AND {column}{off_index} = {value}");
         }
         query
     }
@@ -212,10 +214,17 @@ impl Select {
     pub(crate) fn statement(mut self, after: Option<&Cursor>, limit: usize) -> (String, Vec<Param>) {
         if let Some(after) = after {
             let (time, id) = (self.bind(after.created_at.into()), self.bind(after.id.as_str().into()));
-            self.sql += &format!(" AND created_at <= {time} AND (created_at < {time} OR id < {id})");
+            self.conditions += &format!(" AND created_at <= {time} AND (created_at < {time} OR id < {id})");
         }
         let limit = self.bind((limit + 1).into());
-        (format!("{} ORDER BY created_at DESC, id DESC LIMIT {limit}", self.sql), self.params)
+        let Self { table, parts, conditions, params } = self;
+        let page = format!("ORDER BY created_at DESC, id DESC LIMIT {limit}");
+        let select = |part| {
+            format!(
+                "SELECT * FROM (SELECT created_at, id, state FROM {table} WHERE {part}{conditions} {page}) AS part"
+            )
+        };
+        (format!("{} {page}", parts.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")), params)
     }
 
     pub(crate) async fn page(

@@ -53,6 +53,10 @@ impl Timeline {
         &self.0
     }
 
+    pub(crate) fn keep_only(&mut self, kind: StepKind) {
+        self.0.retain(|step| step.kind == kind);
+    }
+
     /// An empty `detail` is left out.
     pub(crate) fn push(&mut self, at: Timestamp, kind: StepKind, by: Option<&str>, detail: &str) {
         if self.0.len() >= Self::MAX_STEPS {

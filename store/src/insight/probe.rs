@@ -1,18 +1,23 @@
 //! Looks at a database for `stackhand doctor`. Unlike a [`Store`](crate::Store), it creates and migrates nothing.
 
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 use stackhand_protocol::Timestamp;
 
 use crate::settings::Target;
+use crate::sql::SCHEMA_VERSION;
 use crate::{Keyring, Result, Settings, key_file, ledger, operations};
 
-/// The version that this build's migrations lead to.
-pub(super) const SCHEMA_VERSION: i64 = 3;
-
 const VERSIONS: &str = "SELECT COALESCE(MAX(version), 0), COALESCE(MAX(readable_from), 0) FROM migrations";
-const NEWEST_OPERATION: &str = "SELECT id, state FROM operations ORDER BY created_at DESC LIMIT 1";
-const NEWEST_ENTRY: &str = "SELECT id, state FROM ledger_requests ORDER BY deadline_at DESC LIMIT 1";
+
+/// The last row by `time`. Those that are open have a `due` time, and other indexes than the rest.
+fn newest(table: &str, time: &str, due: &str) -> AssertSqlSafe<String> {
+    let last = format!("ORDER BY {time} DESC LIMIT 1");
+    let half = |test| {
+        format!("SELECT * FROM (SELECT id, state, {time} FROM {table} WHERE {due} {test} {last}) AS half")
+    };
+    AssertSqlSafe(format!("{} UNION ALL {} {last}", half("IS NULL"), half("IS NOT NULL")))
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schema {
@@ -46,8 +51,10 @@ macro_rules! inspect {
             _ => Schema::Usable,
         };
         if $probe.schema == Schema::Usable {
-            let operation = sqlx::query_as(NEWEST_OPERATION).fetch_optional(&mut $connection).await?;
-            let entry = sqlx::query_as(NEWEST_ENTRY).fetch_optional(&mut $connection).await?;
+            let operation = newest("operations", "created_at", "expire_at");
+            let operation = sqlx::query_as(operation).fetch_optional(&mut $connection).await?;
+            let entry = newest("ledger_requests", "deadline_at", "rescue_at");
+            let entry = sqlx::query_as(entry).fetch_optional(&mut $connection).await?;
             $probe.lacks_key = lacks_key($keyring, operation, entry);
         }
     }};

@@ -211,16 +211,26 @@ fn times(slices: &Range<i64>) -> Vec<Param> {
     vec![(slices.start * SLICE).into(), (slices.end * SLICE).into()]
 }
 
+fn arrivals_in(source: Source, half: &str) -> String {
+    format!("FROM {} WHERE {half} AND created_at >= $1 AND created_at < $2", source.table())
+}
+
 fn arrivals(source: Source) -> String {
-    format!("FROM {} WHERE {} AND created_at >= $1 AND created_at < $2", source.table(), source.condition())
+    let select = |half| format!("SELECT created_at, status, finished_at {}", arrivals_in(source, half));
+    format!("FROM ({}) AS arrivals", source.halves().map(select).join(" UNION ALL "))
 }
 
 pub(super) fn pending_query(source: Source) -> String {
-    format!("SELECT created_at / {SLICE}, COUNT(*) {} AND status = 'PENDING' GROUP BY 1", arrivals(source))
+    let open = arrivals_in(source, source.halves()[0]);
+    format!("SELECT created_at / {SLICE}, COUNT(*) {open} AND status = 'PENDING' GROUP BY 1")
 }
 
 pub(super) fn reach_query(source: Source) -> String {
-    format!("SELECT created_at {} ORDER BY created_at DESC LIMIT 1 OFFSET $3", arrivals(source))
+    let select = |half| {
+        let rows = arrivals_in(source, half);
+        format!("SELECT * FROM (SELECT created_at {rows} ORDER BY created_at DESC LIMIT $3 + 1) AS half")
+    };
+    format!("{} ORDER BY created_at DESC LIMIT 1 OFFSET $3", source.halves().map(select).join(" UNION ALL "))
 }
 
 pub(super) fn tally_query(source: Source) -> String {

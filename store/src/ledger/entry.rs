@@ -17,6 +17,7 @@ pub struct Entry {
     pub queue: String,
     pub deadline: Deadline,
     pub received_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     pub phase: Phase,
     /// The number of the latest attempt, or 0 before the first.
@@ -25,21 +26,29 @@ pub struct Entry {
     pub(super) failures: u32,
     /// Attempts whose worker vanished.
     pub(super) lost: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) lost_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) last_error: Option<String>,
     /// Whether the next call goes on with the same attempt.
     pub(super) polling: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) context: Option<Object>,
     /// What the handler has said that it built, short of succeeding.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) built: Option<String>,
     /// The end of what the handler last printed, masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Reply>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub recorded_at: Option<Timestamp>,
     /// Everywhere that the reply must go: each duplicate may bring a URL of its own.
     pub targets: Vec<Target>,
     pub(super) failed_sends: u32,
     /// Why the message must still become a dead letter.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) dead_letter: Option<String>,
     pub timeline: Timeline,
 }

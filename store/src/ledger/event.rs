@@ -62,6 +62,8 @@ pub enum Event {
     RanOutOfTime(Claim),
     /// The call was stopped through no fault of the request, for this reason.
     HandBack(Claim, &'static str),
+    /// The handler was not called after all, as it had no room.
+    Postpone(Claim),
     Sent(Claim, Vec<(ResponseUrl, SendResult)>),
     /// The request ahead in line is answered.
     Wake,
@@ -74,6 +76,13 @@ pub enum Event {
     Resend {
         by: String,
     },
+}
+
+impl Event {
+    /// The message that it brings.
+    pub(super) fn body(&self) -> Option<Bytes> {
+        if let Self::Admit(_, arrival) = self { Some(arrival.body.clone()) } else { None }
+    }
 }
 
 pub enum Decision {

@@ -1,14 +1,16 @@
 //! The ledger of a worker that has no store.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use stackhand_protocol::Timestamp;
 use tokio::sync::oneshot;
 
+use super::packed::Packable;
 use super::resource::Resource;
 use super::{Decision, Due, Entry, Event, Key, Outputs, Phase, Wanted, machine};
+use crate::StepKind;
 
 pub(super) struct Memory {
     capacity: usize,
@@ -18,18 +20,23 @@ pub(super) struct Memory {
 #[derive(Default)]
 struct State {
     /// Each with the number of its entries.
-    resources: HashMap<u128, (Resource, usize)>,
-    entries: HashMap<Key, Box<Slot>>,
-    unfinished: HashSet<Key>,
+    resources: HashMap<u128, (Packable<Resource>, usize)>,
+    entries: HashMap<Key, Slot>,
+    unfinished: HashMap<Key, Unfinished>,
     /// Oldest first. Each key is here once, from its first finish on.
     forgettable: VecDeque<Key>,
 }
 
 #[derive(Default)]
 struct Slot {
-    entry: Option<Entry>,
-    body: Option<Bytes>,
+    /// Packed while it is finished.
+    entry: Packable<Option<Entry>>,
     is_forgettable: bool,
+}
+
+#[derive(Default)]
+struct Unfinished {
+    body: Option<Bytes>,
     watchers: Vec<oneshot::Sender<Option<String>>>,
 }
 
@@ -47,25 +54,32 @@ impl Memory {
         let (resource, entries) = state.resources.entry(key.resource).or_default();
         let slot = state.entries.entry(key).or_insert_with(|| {
             *entries += 1;
-            Box::default()
+            Slot::default()
         });
-        let applied = machine::apply(key, resource, &mut slot.entry, event, Timestamp::now());
-        if let (true, Event::Admit(_, arrival)) = (applied.admitted, event) {
-            slot.body = Some(arrival.body.clone());
-        }
-        match &slot.entry {
+        let applied = machine::apply(key, resource.open(), slot.entry.open(), event, Timestamp::now());
+        match slot.entry.open() {
             None => state.forget(key),
             Some(entry) if entry.phase == Phase::Finished => {
-                let undelivered = entry.send_error().map(str::to_owned);
-                slot.watchers.drain(..).for_each(|watcher| drop(watcher.send(undelivered.clone())));
-                slot.body = None;
-                state.unfinished.remove(&key);
+                for watcher in state.unfinished.remove(&key).unwrap_or_default().watchers {
+                    let _ = watcher.send(entry.send_error().map(str::to_owned));
+                }
+                // Nothing shows a timeline without a store, and it is half of an entry.
+                entry.timeline.keep_only(StepKind::ReplySent);
+                slot.entry.pack();
+                if resource.open().first_in_line().is_none() {
+                    resource.pack();
+                }
                 if !std::mem::replace(&mut slot.is_forgettable, true) {
                     state.forgettable.push_back(key);
                     state.shrink_to(self.capacity);
                 }
             }
-            Some(_) => drop(state.unfinished.insert(key)),
+            Some(_) => {
+                let unfinished = state.unfinished.entry(key).or_default();
+                if applied.admitted {
+                    unfinished.body = event.body();
+                }
+            }
         }
         (applied.decision, applied.wake)
     }
@@ -98,15 +112,15 @@ impl Memory {
     }
 
     pub(super) fn entry(&self, key: Key) -> Option<Entry> {
-        self.lock().entries.get(&key)?.entry.clone()
+        self.lock().entries.get(&key)?.entry.copy()
     }
 
     pub(super) fn body(&self, key: Key) -> Option<Bytes> {
-        self.lock().entries.get(&key)?.body.clone()
+        self.lock().unfinished.get(&key)?.body.clone()
     }
 
     pub(super) fn outputs(&self, resource: u128) -> Option<Outputs> {
-        self.lock().resources.get(&resource)?.0.outputs.clone()
+        self.lock().resources.get(&resource)?.0.copy().outputs
     }
 
     pub(super) fn nearest_deadline(&self) -> Option<Timestamp> {
@@ -122,10 +136,9 @@ impl Memory {
         let (watcher, finished) = oneshot::channel();
         {
             let mut state = self.lock();
-            let slot = state.entries.get_mut(&key)?;
-            match slot.entry.as_ref()? {
-                entry if entry.phase == Phase::Finished => return entry.send_error().map(str::to_owned),
-                _ => slot.watchers.push(watcher),
+            match state.unfinished.get_mut(&key) {
+                Some(unfinished) => unfinished.watchers.push(watcher),
+                None => return state.entries.get(&key)?.entry.copy()?.send_error().map(str::to_owned),
             }
         }
         finished.await.ok()?
@@ -134,7 +147,9 @@ impl Memory {
 
 impl State {
     fn unfinished_entries(&self) -> impl Iterator<Item = (Key, &Entry)> {
-        self.unfinished.iter().filter_map(|key| Some((*key, self.entries.get(key)?.entry.as_ref()?)))
+        self.unfinished
+            .keys()
+            .filter_map(|key| Some((*key, self.entries.get(key)?.entry.if_open()?.as_ref()?)))
     }
 
     fn shrink_to(&mut self, capacity: usize) {
@@ -143,7 +158,7 @@ impl State {
         {
             match self.entries.get_mut(&key) {
                 // A duplicate has reopened it. It joins the queue again when it finishes.
-                Some(slot) if self.unfinished.contains(&key) => slot.is_forgettable = false,
+                Some(slot) if self.unfinished.contains_key(&key) => slot.is_forgettable = false,
                 _ => self.forget(key),
             }
         }

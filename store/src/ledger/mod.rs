@@ -1,12 +1,15 @@
 //! The ledger: what workers must remember. Claims, attempts, progress and replies.
 
+mod committer;
 mod durable;
 mod entry;
 mod event;
 mod key;
 mod machine;
 mod memory;
+mod packed;
 mod resource;
+mod rows;
 #[cfg(test)]
 mod simulation;
 
@@ -21,7 +24,7 @@ pub use event::{Arrival, Claim, Decision, Dispatch, Event, Grant, Room};
 pub use key::Key;
 pub use resource::Outputs;
 
-pub(crate) use durable::open_entry;
+pub(crate) use rows::open_entry;
 
 use crate::{Core, Result};
 use durable::Durable;
@@ -36,7 +39,7 @@ pub struct Ledger {
 
 #[derive(Clone)]
 enum Backend {
-    Durable(Durable),
+    Durable(Arc<Durable>),
     Memory(Arc<Memory>),
 }
 
@@ -57,7 +60,7 @@ pub struct Due {
 
 impl Ledger {
     pub(crate) fn durable(core: Arc<Core>) -> Self {
-        Self { backend: Backend::Durable(Durable::new(core)), woken: Arc::default() }
+        Self { backend: Backend::Durable(Arc::new(Durable::new(core))), woken: Arc::default() }
     }
 
     /// A ledger that dies with its process, and remembers the last `capacity` finished requests.

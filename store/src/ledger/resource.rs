@@ -13,12 +13,17 @@ pub(super) struct Resource {
     /// Unanswered requests. Only the first may run.
     line: Vec<Place>,
     /// The lease of an attempt that was overruled. Until it ends, that attempt may still be running.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) overruled: Option<Lease>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     create: Option<AnsweredCreate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     delete_sent_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) outputs: Option<Outputs>,
     /// Whether `outputs` must outlast the retention time.
     pub(super) keeps_outputs: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     latest_deadline: Option<Timestamp>,
 }
 

@@ -285,6 +285,7 @@ impl World {
                     Decision::Noted => Task::Call { lease_end: self.now + LEASE, stop_at },
                     _ => Task::Tell(Event::HandBack(claim, "overruled")),
                 },
+                4 if self.rng.bool() => Task::Tell(Event::Postpone(claim)),
                 4 => Task::Tell(Event::HandBack(claim, "stopping")),
                 _ => Task::Tell(self.finish(claim, stop_at)),
             },

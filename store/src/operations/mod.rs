@@ -12,23 +12,13 @@ pub use machine::{Event, NewOperation, Operation, Verdict};
 
 use crate::batch::{Batcher, Commit, Results};
 use crate::listing::status_text;
-use crate::sql::Column::{Plain, Sticky};
 use crate::sql::{Table, Write};
 use crate::{Core, Error, Keyring, Result};
 
 const OPERATIONS: Table = Table {
     name: "operations",
-    columns: &[
-        Sticky("request"),
-        Plain("stack_id"),
-        Plain("stack_name"),
-        Plain("resource_type"),
-        Plain("status"),
-        Plain("created_at"),
-        Plain("publish_at"),
-        Plain("expire_at"),
-        Plain("finished_at"),
-    ],
+    changing: &["status", "publish_at", "expire_at", "finished_at"],
+    fixed: &["request", "stack_id", "stack_name", "resource_type", "created_at"],
 };
 
 #[derive(Clone)]
@@ -130,13 +120,15 @@ impl Commit for Committer {
     type Command = (String, Option<Event>);
     type Output = (Verdict, Option<Operation>);
 
-    fn bytes((_, event): &Self::Command) -> usize {
+    fn bytes(&self, (_, event): &Self::Command) -> usize {
         if let Some(Event::Submit(new)) = event { new.request.len() } else { 0 }
     }
 
-    async fn commit(&self, commands: &[&Self::Command]) -> Result<Results<Self::Output>> {
+    async fn commit(&self, commands: &[Self::Command]) -> Result<Results<Self::Output>> {
         let Core { db, keyring, waiters, .. } = &*self.0;
-        let snapshot = db.load(&[(&OPERATIONS, commands.iter().map(|(id, _)| id.clone()).collect())]).await?;
+        let (mut session, ids) =
+            (db.for_commit().await?, commands.iter().map(|(id, _)| id.clone()).collect());
+        let snapshot = session.load(vec![(&OPERATIONS, ids)]).await?;
         let mut drafts: HashMap<&str, Draft> = HashMap::new();
         let mut results = Vec::with_capacity(commands.len());
         for (id, event) in commands {
@@ -145,8 +137,8 @@ impl Commit for Committer {
             results.push(draft.apply(event.as_ref(), snapshot.now));
         }
         let rows = drafts.iter().filter_map(|(id, draft)| draft.row(keyring, id)).collect();
-        let won = db.save(&OPERATIONS, rows).await?;
-        let settle = |((id, _), result): (&&Self::Command, Result<Self::Output>)| {
+        let won = session.save(&OPERATIONS, rows).await?;
+        let settle = |((id, _), result): (&Self::Command, Result<Self::Output>)| {
             if drafts[id.as_str()].changed && !won.contains(id) {
                 return None;
             }
@@ -182,18 +174,22 @@ impl Draft {
     fn row(&self, keyring: &Keyring, id: &str) -> Option<Write> {
         let operation = self.operation.as_ref().ok()?.as_ref().filter(|_| self.changed)?;
         let subject = &operation.subject;
-        let columns = vec![
-            self.request.as_ref().map(|request| keyring.seal(&request_place(id), request.to_vec())).into(),
-            subject.stack_id.as_str().into(),
-            subject.stack_name.clone().into(),
-            subject.resource_type.as_str().into(),
+        let changing = vec![
             status_text(operation.reply.as_ref()).into(),
-            operation.deadline.sent_at.into(),
             operation.publish_at.into(),
             operation.reply.is_none().then_some(operation.deadline.at).into(),
             operation.finished_at.into(),
         ];
+        let fixed = self.request.as_ref().map(|request| {
+            vec![
+                keyring.seal(&request_place(id), request.to_vec()).into(),
+                subject.stack_id.as_str().into(),
+                subject.stack_name.clone().into(),
+                subject.resource_type.as_str().into(),
+                operation.deadline.sent_at.into(),
+            ]
+        });
         let state = keyring.seal_json(&state_place(id), operation);
-        Some(Write { id: id.to_owned(), version: self.version + 1, state, columns })
+        Some(Write { id: id.to_owned(), version: self.version + 1, state, changing, fixed })
     }
 }

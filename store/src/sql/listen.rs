@@ -23,7 +23,7 @@ impl Db {
         loop {
             let pause = match &self.pool {
                 Pool::Sqlite(_) => SQLITE_RECHECK,
-                Pool::Postgres(pool) => {
+                Pool::Postgres { queries: pool, .. } => {
                     if let Err(error) = relay(pool, waiters, &mut backoff).await {
                         tracing::debug!(%error, "not listening for finished requests");
                     }

@@ -27,7 +27,9 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0001_requests.sql", readable_from = 1),
     migration!("0002_stacks.sql", readable_from = 1),
     migration!("0003_console.sql", readable_from = 1),
+    migration!("0004_lean_indexes.sql", readable_from = 1),
 ];
+pub(crate) const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 const CREATE_HISTORY: &str =
     "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, readable_from BIGINT NOT NULL)";
@@ -56,7 +58,7 @@ pub(super) async fn run(pool: &Pool) -> Result<()> {
             let mut transaction = begin_sqlite(pool).await?;
             migrate!(transaction, sqlite)
         }
-        Pool::Postgres(pool) => {
+        Pool::Postgres { queries: pool, .. } => {
             let mut transaction = pool.begin().await?;
             sqlx::raw_sql(POSTGRES_LOCK).execute(&mut *transaction).await?;
             migrate!(transaction, postgres)
@@ -79,7 +81,7 @@ async fn begin_sqlite(pool: &sqlx::SqlitePool) -> sqlx::Result<sqlx::SqliteTrans
 
 /// The statements that a database at `version` still needs.
 fn script(version: i64, readable_from: i64, text: fn(&Migration) -> &'static str) -> Result<String> {
-    if readable_from > MIGRATIONS.len() as i64 {
+    if readable_from > SCHEMA_VERSION {
         return Err(Error::Misconfigured(format!(
             "the store has schema version {version}, which this Stackhand is too old for; upgrade it"
         )));

@@ -2,25 +2,43 @@
 
 mod listen;
 mod migrate;
+mod save;
+mod session;
 mod table;
 mod value;
 
 use std::time::Duration;
 
-use sqlx::postgres::PgPoolOptions;
+use futures::future::BoxFuture;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, PgConnection, PgPool, SqlitePool};
+use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool, SqlitePool};
 use tokio::sync::OnceCell;
 
-pub(crate) use table::{Column, Table, Write};
+pub(crate) use migrate::SCHEMA_VERSION;
+pub(crate) use save::Write;
+pub(crate) use session::Session;
+pub(crate) use table::Table;
 pub(crate) use value::{Param, Row};
 
+use self::session::Connection;
+use crate::batch::COMMITS_AT_ONCE;
 use crate::settings::Target;
 use crate::{Error, Result};
 
 /// A statement that takes longer has met a dead connection or a database in trouble.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
-const POSTGRES_CONNECTIONS: u32 = 8;
+const QUERY_CONNECTIONS: usize = 4;
+/// For the ledger and for operations.
+const COMMIT_CONNECTIONS: usize = 2 * COMMITS_AT_ONCE;
+
+/// Every statement has an index. A plan that is cached while a table is still small would
+/// otherwise scan it for as long as the connection lives.
+const QUERY_SETTINGS: &str = "SET enable_seqscan = off; SET jit = off";
+/// A commit has one good plan: each row by its key, in the order given. Planning it anew would cost
+/// more than running it.
+const COMMIT_SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
+    SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
 
 pub(crate) struct Db {
     pool: Pool,
@@ -29,7 +47,11 @@ pub(crate) struct Db {
 
 enum Pool {
     Sqlite(SqlitePool),
-    Postgres(PgPool),
+    /// Commits have connections of their own, so that no list holds them up.
+    Postgres {
+        queries: PgPool,
+        commits: PgPool,
+    },
 }
 
 impl From<sqlx::Error> for Error {
@@ -56,20 +78,10 @@ impl Db {
                 let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
                 Pool::Sqlite(pool.connect_lazy_with(options))
             }
-            Target::Postgres(options) => {
-                let pool = PgPoolOptions::new()
-                    .max_connections(POSTGRES_CONNECTIONS)
-                    .acquire_timeout(Duration::from_secs(5))
-                    .acquire_slow_threshold(Duration::MAX)
-                    .test_before_acquire(false)
-                    .before_acquire(|connection, meta| {
-                        Box::pin(async move {
-                            Ok(meta.idle_for < Duration::from_secs(1) || connection.ping().await.is_ok())
-                        })
-                    })
-                    .after_connect(|connection, _| Box::pin(prepare(connection)));
-                Pool::Postgres(pool.connect_lazy_with(options.disable_statement_logging()))
-            }
+            Target::Postgres(options) => Pool::Postgres {
+                queries: postgres_pool(&options, QUERY_CONNECTIONS, QUERY_SETTINGS),
+                commits: postgres_pool(&options, COMMIT_CONNECTIONS, COMMIT_SETTINGS),
+            },
         };
         Self { pool, migrated: OnceCell::new() }
     }
@@ -78,7 +90,9 @@ impl Db {
     pub(crate) fn now(&self) -> &'static str {
         match self.pool {
             Pool::Sqlite(_) => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
-            Pool::Postgres(_) => "CAST(floor(extract(epoch FROM statement_timestamp()) * 1000) AS BIGINT)",
+            Pool::Postgres { .. } => {
+                "CAST(floor(extract(epoch FROM statement_timestamp()) * 1000) AS BIGINT)"
+            }
         }
     }
 
@@ -86,25 +100,29 @@ impl Db {
     pub(crate) fn among(&self, column: &str, number: usize) -> String {
         match self.pool {
             Pool::Sqlite(_) => format!("{column} IN (SELECT value FROM json_each(${number}))"),
-            Pool::Postgres(_) => format!("{column} = ANY(${number})"),
+            Pool::Postgres { .. } => format!("{column} = ANY(${number})"),
         }
     }
 
     /// `sql` is made of our own constants; whatever comes from outside goes in `params`.
-    pub(crate) async fn fetch(&self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
-        let sql = AssertSqlSafe(sql);
-        Ok(match self.ready().await? {
-            Pool::Sqlite(pool) => {
-                let rows = value::bind_sqlite(sqlx::query(sql), params).fetch_all(pool).await?;
-                rows.into_iter().map(Row::Sqlite).collect()
+    /// The future is boxed, since it is large and would otherwise be part of every request's.
+    pub(crate) fn fetch<'a>(&'a self, sql: &'a str, params: Vec<Param>) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(async move { self.session(false).await?.fetch(sql, params).await })
+    }
+
+    /// A connection on which to load and save records.
+    pub(crate) fn for_commit(&self) -> BoxFuture<'_, Result<Session<'_>>> {
+        Box::pin(self.session(true))
+    }
+
+    async fn session(&self, is_for_commit: bool) -> Result<Session<'_>> {
+        let connection = match self.ready().await? {
+            Pool::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),
+            Pool::Postgres { queries, commits } => {
+                Connection::Postgres(if is_for_commit { commits } else { queries }.acquire().await?)
             }
-            Pool::Postgres(pool) => {
-                let query = value::bind_postgres(sqlx::query(sql), params);
-                let mut connection = pool.acquire().await?;
-                let rows = tokio::time::timeout(STATEMENT_TIMEOUT, query.fetch_all(&mut *connection)).await;
-                rows.map_err(|_| abandon(connection))??.into_iter().map(Row::Postgres).collect()
-            }
-        })
+        };
+        Ok(Session { db: self, connection })
     }
 
     /// Runs an INSERT, UPDATE or DELETE, and returns how many rows it changed.
@@ -116,7 +134,7 @@ impl Db {
         let close = async {
             match &self.pool {
                 Pool::Sqlite(pool) => pool.close().await,
-                Pool::Postgres(pool) => pool.close().await,
+                Pool::Postgres { queries, commits } => drop(tokio::join!(queries.close(), commits.close())),
             }
         };
         let _ = tokio::time::timeout(Duration::from_secs(1), close).await;
@@ -128,20 +146,27 @@ impl Db {
     }
 }
 
-async fn prepare(connection: &mut PgConnection) -> sqlx::Result<()> {
-    // Every statement has an index. A plan that is cached while a table is still small would
-    // otherwise scan it for as long as the connection lives.
-    sqlx::raw_sql("SET enable_seqscan = off; SET jit = off").execute(&mut *connection).await?;
+fn postgres_pool(options: &PgConnectOptions, size: usize, settings: &'static str) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(size as u32)
+        .acquire_timeout(Duration::from_secs(5))
+        .acquire_slow_threshold(Duration::MAX)
+        .test_before_acquire(false)
+        .before_acquire(|connection, meta| {
+            Box::pin(
+                async move { Ok(meta.idle_for < Duration::from_secs(1) || connection.ping().await.is_ok()) },
+            )
+        })
+        .after_connect(move |connection, _| Box::pin(prepare(connection, settings)))
+        .connect_lazy_with(options.clone().disable_statement_logging())
+}
+
+async fn prepare(connection: &mut PgConnection, settings: &'static str) -> sqlx::Result<()> {
+    sqlx::raw_sql(settings).execute(&mut *connection).await?;
     // On a standby, health checks would pass while nothing can be done.
     match sqlx::query_scalar::<_, String>("SHOW transaction_read_only").fetch_one(connection).await?.as_str()
     {
         "off" => Ok(()),
         _ => Err(sqlx::Error::Configuration("the database is read-only".into())),
     }
-}
-
-/// Back in the pool, a connection that does not answer would hold its place for ever.
-fn abandon<DB: Database>(connection: sqlx::pool::PoolConnection<DB>) -> Error {
-    drop(connection.detach());
-    Error::Unavailable(format!("no answer within {STATEMENT_TIMEOUT:?}"))
 }

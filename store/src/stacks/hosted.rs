@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stackhand_protocol::Timestamp;
 
-use crate::sql::Column::Plain;
 use crate::sql::{Table, Write};
 use crate::{Result, Store};
 
-const HOSTED: Table = Table { name: "hosted", columns: &[Plain("shelf")] };
+const HOSTED: Table = Table { name: "hosted", changing: &["shelf"], fixed: &[] };
 /// Small enough that no statement comes near its time limit.
 const PIECE_BYTES: usize = 4 << 20;
 
@@ -134,8 +133,8 @@ impl Store {
     pub async fn host<T: Hosted>(&self, record: &T, version: i64) -> Result<bool> {
         let id = place::<T>(&record.id());
         let state = self.keyring().seal_json(&id, record);
-        let row = Write { id, version: version + 1, state, columns: vec![place::<T>(record.shelf()).into()] };
-        Ok(!self.core.db.save(&HOSTED, vec![row]).await?.is_empty())
+        let row = Write::after(version, id, state, vec![place::<T>(record.shelf()).into()]);
+        Ok(!self.core.db.for_commit().await?.save(&HOSTED, vec![row]).await?.is_empty())
     }
 
     pub async fn unhost<T: Hosted>(&self, record: &T) -> Result<()> {

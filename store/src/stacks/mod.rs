@@ -11,12 +11,11 @@ use serde::de::DeserializeOwned;
 use stackhand_protocol::Timestamp;
 
 pub use self::hosted::{Deployment, Hosted, RegisteredType, Target, TypeVersion};
-use crate::sql::Column::Plain;
 use crate::sql::{Row, Table, Write};
 use crate::{Result, Store};
 
-const STACKS: Table = Table { name: "stacks", columns: &[Plain("lease_until")] };
-const PARTS: Table = Table { name: "stack_parts", columns: &[Plain("stack"), Plain("sequence")] };
+const STACKS: Table = Table { name: "stacks", changing: &["lease_until"], fixed: &[] };
+const PARTS: Table = Table { name: "stack_parts", changing: &["stack", "sequence"], fixed: &[] };
 
 pub struct StoredHead<H> {
     pub head: H,
@@ -58,7 +57,7 @@ impl Commit<'_> {
         let id = part_place(self.stack, key);
         let state = value.map(|value| self.store.keyring().seal_json(&id, value)).unwrap_or_default();
         let columns = vec![self.stack.into(), sequence.into()];
-        self.parts.push((self.stack.to_owned(), Write { id, version: 1, state, columns }));
+        self.parts.push((self.stack.to_owned(), Write::after(0, id, state, columns)));
     }
 
     /// Writes `head` as `version + 1`. False if the stack is no longer at `version`, which is 0 for a new one.
@@ -69,13 +68,9 @@ impl Commit<'_> {
         lease_until: Option<Timestamp>,
     ) -> Result<bool> {
         let state = self.store.keyring().seal_json(&head_place(self.stack), head);
-        let row = Write {
-            id: self.stack.to_owned(),
-            version: version + 1,
-            state,
-            columns: vec![lease_until.into()],
-        };
-        Ok(!self.store.core.db.save_with(&STACKS, vec![row], &PARTS, self.parts).await?.is_empty())
+        let row = Write::after(version, self.stack.to_owned(), state, vec![lease_until.into()]);
+        let mut session = self.store.core.db.for_commit().await?;
+        Ok(!session.save_with(&STACKS, vec![row], &PARTS, self.parts).await?.is_empty())
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use stackhand_protocol::Timestamp;
 use stackhand_store::Store;
 use stackhand_store::insight::{Action, Heartbeat, Schema, Tally, probe};
@@ -29,33 +28,25 @@ async fn opened(database: &Database) -> (Store, i64) {
 }
 
 /// Only SQL can put a request in the past.
-async fn execute(database: &Database, sql: String) {
-    let (settings, sql) = (&database.settings, sqlx::raw_sql(AssertSqlSafe(sql)));
-    if settings.is_shared() {
-        sql.execute(&mut PgConnection::connect(settings.url.expose()).await.unwrap()).await.unwrap();
-    } else {
-        let url = format!("sqlite://{}", settings.base.join("stackhand.db").display());
-        sql.execute(&mut SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
-    }
-}
-
+///
 /// `count` requests, 50 ms apart from `from`, each of which took `millis`. With `direct`, in the ledger.
 async fn arrive(database: &Database, direct: Option<u8>, status: &str, count: u32, from: i64, millis: &str) {
     let (table, columns, values) = match direct {
-        None => ("operations", "", String::new()),
+        None => ("operations", ", expire_at", String::new()),
         Some(direct) => (
             "ledger_requests",
-            ", direct, queue, request_id, deadline_at",
+            ", direct, queue, request_id, deadline_at, rescue_at",
             format!(", {direct}, 'q', 'r', 0"),
         ),
     };
+    let due_at = if status == "PENDING" { "1" } else { "NULL" };
     let (prefix, state) = (uuid::Uuid::new_v4(), if database.settings.is_shared() { "''" } else { "x''" });
     let sql = format!(
         "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {count}) \
          INSERT INTO {table} (id, version, state, stack_id, resource_type, status, created_at, finished_at{columns}) \
-         SELECT '{prefix}' || i, 1, {state}, 's', 't', '{status}', {from} + i * 50, {from} + i * 50 + {millis}{values} FROM n"
+         SELECT '{prefix}' || i, 1, {state}, 's', 't', '{status}', {from} + i * 50, {from} + i * 50 + {millis}{values}, {due_at} FROM n"
     );
-    execute(database, sql).await;
+    database.execute(&sql).await;
 }
 
 /// Each minute of the hour before `now`, and whether there is more to count.
@@ -93,7 +84,7 @@ async fn a_counted_step_is_corrected_when_its_pending_request_finishes(database:
     let (store, now) = opened(&database).await;
     arrive(&database, Some(1), "PENDING", 1, now - 30 * 60_000, "NULL").await;
     assert_eq!(counts(&hour(&store, now).await.0[29]), (0, 0, 1));
-    execute(&database, format!("UPDATE ledger_requests SET status = 'FAILED', finished_at = {now}")).await;
+    database.execute(&format!("UPDATE ledger_requests SET status = 'FAILED', finished_at = {now}")).await;
     assert_eq!(counts(&hour(&store, now).await.0[29]), (0, 1, 0));
 }
 
@@ -106,7 +97,7 @@ async fn a_long_history_is_counted_over_several_calls_and_then_not_again(databas
     };
     assert!(matches!(total().await, (20_000..21_000, true)));
     assert_eq!(total().await, (30_000, false));
-    execute(&database, "DELETE FROM operations".to_owned()).await;
+    database.execute("DELETE FROM operations").await;
     assert_eq!(total().await, (30_000, false));
 }
 
@@ -151,6 +142,6 @@ async fn a_probe_creates_no_schema(database: Database) {
     assert_eq!((schema().await, schema().await), (Schema::Absent, Schema::Absent));
     database.open().now().await.unwrap();
     assert_eq!(schema().await, Schema::Usable);
-    execute(&database, "INSERT INTO migrations VALUES (1000, 1000)".to_owned()).await;
+    database.execute("INSERT INTO migrations VALUES (1000, 1000)").await;
     assert_eq!(schema().await, Schema::TooNew);
 }

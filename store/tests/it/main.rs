@@ -10,3 +10,4 @@ mod replicas;
 mod secrets;
 mod stacks;
 mod support;
+mod upgrades;

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use stackhand_protocol::Subject;
 use stackhand_store::Store;
-use stackhand_store::ledger::Decision;
+use stackhand_store::ledger::{Decision, Event};
 use stackhand_store::operations::Verdict;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::ledger::{Job, built};
+use crate::ledger::{Job, built, url};
 use crate::operations::{answer, apply, get, new_operation, submit};
 use crate::support::{Database, PATIENCE, eventually, on_each_database, subject};
 
@@ -19,6 +19,7 @@ on_each_database!(
     a_schema_that_is_too_new_is_refused_and_a_compatible_one_is_not,
     of_handles_that_race_for_a_request_one_runs_it,
     handles_that_race_for_a_resource_take_turns,
+    a_handle_sees_what_another_wrote_during_its_lease,
     of_handles_that_race_on_an_operation_one_accepts_and_one_finishes_it,
     a_waiter_is_woken_by_another_handle,
 );
@@ -81,6 +82,22 @@ async fn handles_that_race_for_a_resource_take_turns(database: Database) {
             tasks.join_all().await
         })
         .await;
+}
+
+/// The handle that holds a lease remembers the record, and must not go by that once it is out of date.
+async fn a_handle_sees_what_another_wrote_during_its_lease(database: Database) {
+    let (ours, theirs) = (database.open(), database.open());
+    let job = Job::create(ours.ledger(), "r1");
+    job.admit().await.run();
+    let mut duplicate = Job { ledger: theirs.ledger().clone(), ..job.rival() };
+    duplicate.arrival.url = url("duplicate");
+    duplicate.admit().await;
+    assert_eq!(job.finish(built("db-1")).await.send().urls, [url("r1"), url("duplicate")]);
+
+    // By the remembered record this changes nothing, so no write would show that it is stale.
+    let resend = Event::Resend { by: "operator".into() };
+    theirs.ledger().apply(job.key(), resend).await.unwrap();
+    assert_eq!(job.rival().resume().await.send().reply.physical_id(), "db-1");
 }
 
 async fn of_handles_that_race_on_an_operation_one_accepts_and_one_finishes_it(database: Database) {

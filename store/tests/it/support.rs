@@ -69,12 +69,13 @@ impl Database {
     }
 
     /// Runs a statement behind the store's back.
-    pub(crate) async fn execute(&self, sql: &'static str) {
+    pub(crate) async fn execute(&self, sql: &str) {
+        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
         if let Some(folder) = &self.folder {
-            let url = format!("sqlite://{}", folder.path().join("stackhand.db").display());
-            sqlx::raw_sql(sql).execute(&mut SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
+            let url = format!("sqlite://{}?mode=rwc", folder.path().join("stackhand.db").display());
+            sql.execute(&mut SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
         } else {
-            sqlx::raw_sql(sql).execute(&mut self.connect_to_postgres().await).await.unwrap();
+            sql.execute(&mut self.connect_to_postgres().await).await.unwrap();
         }
     }
 

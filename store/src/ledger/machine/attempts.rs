@@ -101,6 +101,12 @@ impl Machine<'_> {
         Decision::Noted
     }
 
+    /// The attempt has not begun, so the next call has its number.
+    pub(super) fn postpone(&mut self, claim: &Claim) -> Decision {
+        self.entry.polling = true;
+        self.queue_for(Wait::Slot, self.now, claim)
+    }
+
     pub(super) fn finish(&mut self, claim: &Claim, outcome: &Outcome) -> Decision {
         let (Outcome::Done { physical_id, .. }
         | Outcome::Failed { physical_id, .. }

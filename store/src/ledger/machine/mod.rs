@@ -80,8 +80,11 @@ impl Machine<'_> {
                 self.note(StepKind::HandedBack, Some(claim), why);
                 self.wait(Wait::Slot, self.now)
             }
+            Event::Postpone(claim) if self.is_running(claim) => self.postpone(claim),
             Event::Finish(claim, outcome) => self.on_stale_finish(claim, outcome),
-            Event::RanOutOfTime(claim) | Event::HandBack(claim, _) => self.on_stale_stop(claim),
+            Event::RanOutOfTime(claim) | Event::HandBack(claim, _) | Event::Postpone(claim) => {
+                self.on_stale_stop(claim)
+            }
             Event::Sent(claim, results) => self.on_sent(claim, results),
             Event::Wake => match self.entry.phase {
                 Phase::Waiting { cause: Wait::Turn, .. } => self.wait(Wait::Turn, self.now),

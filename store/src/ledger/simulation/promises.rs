@@ -49,7 +49,10 @@ impl Promises {
                 seen.owed.push(arrival.url.clone());
                 seen.came_in_time |= now < entry.deadline.answer_by();
             }
-            Event::Finish(claim, _) | Event::RanOutOfTime(claim) | Event::HandBack(claim, _) => {
+            Event::Finish(claim, _)
+            | Event::RanOutOfTime(claim)
+            | Event::HandBack(claim, _)
+            | Event::Postpone(claim) => {
                 let is_runner = seen.runner.take_if(|runner| *runner == claim.id).is_some();
                 assert!(is_runner || !is_recorded_now, "a claim that was overtaken has recorded an outcome");
                 if let (true, Event::Finish(_, outcome)) = (is_runner, event) {

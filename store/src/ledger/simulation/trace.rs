@@ -31,6 +31,7 @@ pub(super) fn describe(now: Timestamp, key: Key, event: &Event) -> Line {
         Event::Finish(claim, _) => ("Finish", claim.id),
         Event::RanOutOfTime(claim) => ("RanOutOfTime", claim.id),
         Event::HandBack(claim, _) => ("HandBack", claim.id),
+        Event::Postpone(claim) => ("Postpone", claim.id),
         Event::Sent(claim, _) => ("Sent", claim.id),
         Event::Wake => ("Wake", 0),
         Event::Fail { .. } => ("Fail", 0),

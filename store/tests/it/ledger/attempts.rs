@@ -17,6 +17,7 @@ on_each_ledger!(
     a_bid_repeated_past_the_deadline_does_not_run,
     a_retry_is_counted_and_ends_at_the_limit,
     a_call_that_is_handed_back_costs_no_attempt,
+    a_call_that_is_postponed_keeps_its_number,
     a_request_that_kills_workers_is_isolated_and_then_given_up,
     a_request_without_a_slot_is_due_only_for_workers_that_can_run_it,
     a_request_past_its_deadline_does_not_run,
@@ -37,6 +38,16 @@ async fn a_claim_holds_its_request_against_others(ledger: &Ledger) {
     assert_eq!(ledger.nearest_deadline().await.unwrap(), Some(job.arrival.sent_at.unwrap() + HOUR));
     assert_eq!(job.finish(built("db-1")).await.send().reply.physical_id(), "db-1");
     assert_eq!(ledger.nearest_deadline().await.unwrap(), None);
+}
+
+async fn a_call_that_is_postponed_keeps_its_number(ledger: &Ledger) {
+    let job = Job::create(ledger, "r1");
+    job.admit().await.run();
+    assert_eq!(job.tell(Event::Postpone(job.claim.clone())).await.wait(), Some(Wait::Slot));
+    let rival = job.rival();
+    assert_eq!(rival.resume_when_due_to_run().await.run().attempt, 1);
+    assert_eq!(job.tell(Event::Postpone(job.claim.clone())).await.kind(), "Overruled");
+    rival.finish(built("db-1")).await.send();
 }
 
 async fn an_unknown_request_leaves_no_trace(ledger: &Ledger) {

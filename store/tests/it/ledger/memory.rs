@@ -30,6 +30,7 @@ async fn it_forgets_the_oldest_finished_requests_and_no_unfinished_one() {
     assert!(ledger.outputs("stack-1", "a").await.unwrap().is_none());
     assert!(ledger.outputs("stack-1", "b").await.unwrap().is_some());
     assert!(ledger.body(c.key()).await.unwrap().is_none());
+    assert_eq!(b.admit().await.send().reply.physical_id(), "id");
 }
 
 #[tokio::test]

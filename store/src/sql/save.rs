@@ -1,0 +1,176 @@
+//! Writes many versioned records in one commit, each only if nobody has changed it since it was read.
+
+use std::collections::HashSet;
+
+use sqlx::{AssertSqlSafe, Connection as _, SqliteConnection};
+
+use super::session::Connection;
+use super::{Param, Session, Table, value};
+use crate::Result;
+
+/// A row to write.
+pub(crate) struct Write {
+    pub(crate) id: String,
+    /// One more than the version that was read, which is 0 for a new row.
+    pub(crate) version: i64,
+    pub(crate) state: Vec<u8>,
+    pub(crate) changing: Vec<Param>,
+    /// Present for a new record. Without it, the row must exist.
+    pub(crate) fixed: Option<Vec<Param>>,
+}
+
+impl Write {
+    /// The successor of `version`, in a table with no fixed columns.
+    pub(crate) fn after(version: i64, id: String, state: Vec<u8>, changing: Vec<Param>) -> Self {
+        Self { id, version: version + 1, state, changing, fixed: (version == 0).then(Vec::new) }
+    }
+
+    fn into_params(self) -> impl Iterator<Item = Param> {
+        let first = [self.id.into(), self.version.into(), self.state.into()];
+        first.into_iter().chain(self.changing).chain(self.fixed.into_iter().flatten())
+    }
+}
+
+/// One way to write rows of a table.
+#[derive(Clone, Copy)]
+struct Shape<'a> {
+    table: &'a Table,
+    is_new: bool,
+    /// Whether a row's own version decides. If not, its owner's has.
+    is_guarded: bool,
+}
+
+impl Shape<'_> {
+    fn columns(self) -> Vec<&'static str> {
+        let fixed = if self.is_new { self.table.fixed } else { &[] };
+        [&["id", "version", "state"], self.table.changing, fixed].concat()
+    }
+
+    /// `given` is a SELECT with our columns, and `wanted` a condition on its rows.
+    fn statement(self, given: &str, wanted: &str) -> String {
+        let (name, columns) = (self.table.name, self.columns());
+        let set = |source| join(columns[1..].iter().map(|column| format!("{column} = {source}.{column}")));
+        if self.is_new {
+            let columns = columns.join(", ");
+            let conflict =
+                if self.is_guarded { "NOTHING".into() } else { format!("UPDATE SET {}", set("excluded")) };
+            return format!(
+                "INSERT INTO {name} ({columns}) SELECT {columns} FROM ({given}) AS given WHERE {wanted} \
+                 ON CONFLICT (id) DO {conflict}"
+            );
+        }
+        let guard = if self.is_guarded { "AND stored.version = given.version - 1" } else { "" };
+        // With `=`, a plan that is made while the table is small may walk all of it, for ever after.
+        format!(
+            "UPDATE {name} AS stored SET {} FROM ({given}) AS given \
+             WHERE stored.id BETWEEN given.id AND given.id AND {wanted} {guard}",
+            set("given")
+        )
+    }
+}
+
+fn join(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+impl Session<'_> {
+    /// Writes each row that is still at the version that was read, and returns the ids of those.
+    pub(crate) async fn save(&mut self, table: &Table, rows: Vec<Write>) -> Result<HashSet<String>> {
+        self.save_with(table, rows, table, Vec::new()).await
+    }
+
+    /// Like [`save`](Self::save). In the same commit, each of `dependants` is written if the row
+    /// whose id it is paired with is.
+    pub(crate) async fn save_with(
+        &mut self,
+        table: &Table,
+        mut rows: Vec<Write>,
+        dependant_table: &Table,
+        dependants: Vec<(String, Write)>,
+    ) -> Result<HashSet<String>> {
+        if rows.is_empty() {
+            return Ok(HashSet::new());
+        }
+        if let Connection::Sqlite(connection) = &mut self.connection {
+            return save_row_by_row(connection, table, rows, dependant_table, dependants).await;
+        }
+        // New rows and then old ones, each in order of id, so that two batches cannot deadlock.
+        rows.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        let (new, old): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.fixed.is_some());
+        let (mut steps, mut winners, mut params) = (Vec::new(), Vec::new(), Vec::new());
+        for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            let shape = Shape { table, is_new, is_guarded: true };
+            let given = unnest(&mut params, &shape.columns(), rows.into_iter().map(Write::into_params));
+            let id = if is_new { "id" } else { "stored.id" };
+            winners.push(format!("SELECT id FROM step{}", steps.len()));
+            steps.push(format!(
+                "step{} AS ({} RETURNING {id})",
+                steps.len(),
+                shape.statement(&given, "TRUE")
+            ));
+        }
+        steps.push(format!("won AS MATERIALIZED ({})", winners.join(" UNION ALL ")));
+        let (new, old): (Vec<_>, Vec<_>) = dependants.into_iter().partition(|(_, row)| row.fixed.is_some());
+        for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            let shape = Shape { table: dependant_table, is_new, is_guarded: false };
+            let rows = rows.into_iter().map(|(owner, row)| row.into_params().chain([owner.into()]));
+            let given = unnest(&mut params, &[shape.columns(), vec!["owner"]].concat(), rows);
+            // `IS TRUE` makes this a hash table, where a join might compare every pair.
+            let statement = shape.statement(&given, "(owner IN (SELECT id FROM won)) IS TRUE");
+            steps.push(format!("step{} AS ({statement})", steps.len()));
+        }
+        let sql = format!("WITH {} SELECT id FROM won", steps.join(", "));
+        self.fetch(&sql, params).await?.iter().map(|row| row.get(0)).collect()
+    }
+}
+
+/// Adds an array to `params` for each column, and returns a SELECT that makes rows of them again.
+fn unnest(
+    params: &mut Vec<Param>,
+    columns: &[&str],
+    rows: impl ExactSizeIterator<Item = impl Iterator<Item = Param>>,
+) -> String {
+    let mut arrays: Vec<_> = columns.iter().map(|_| Vec::with_capacity(rows.len())).collect();
+    for row in rows {
+        arrays.iter_mut().zip(row).for_each(|(array, value)| array.push(value));
+    }
+    let numbered = (params.len() + 1..).zip(columns);
+    params.extend(arrays.into_iter().map(Param::Column));
+    format!("SELECT {}", join(numbered.map(|(number, column)| format!("unnest(${number}) AS {column}"))))
+}
+
+async fn save_row_by_row(
+    connection: &mut SqliteConnection,
+    table: &Table,
+    rows: Vec<Write>,
+    dependant_table: &Table,
+    dependants: Vec<(String, Write)>,
+) -> Result<HashSet<String>> {
+    let statements = |table, is_guarded| {
+        [false, true].map(|is_new| {
+            let shape = Shape { table, is_new, is_guarded };
+            let given = (1..).zip(shape.columns()).map(|(number, column)| format!("${number} AS {column}"));
+            shape.statement(&format!("SELECT {}", join(given)), "TRUE")
+        })
+    };
+    let query = |statements: &[String; 2], row: Write| {
+        let sql = AssertSqlSafe(statements[usize::from(row.fixed.is_some())].as_str());
+        value::bind_sqlite(sqlx::query(sql), row.into_params().collect())
+    };
+    let (guarded, dependant) = (statements(table, true), statements(dependant_table, false));
+    let mut won = HashSet::new();
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+    for row in rows {
+        let id = row.id.clone();
+        if query(&guarded, row).execute(&mut *transaction).await?.rows_affected() > 0 {
+            won.insert(id);
+        }
+    }
+    for (owner, row) in dependants {
+        if won.contains(&owner) {
+            query(&dependant, row).execute(&mut *transaction).await?;
+        }
+    }
+    transaction.commit().await?;
+    Ok(won)
+}
