@@ -31,6 +31,8 @@ pub fn open(message: &[u8]) -> Opened<'_> {
     for _ in 0..MAX_LAYERS {
         let text = opened.payload.trim_ascii();
         let notification = match text.first() {
+            // Nearly always a plain request, which is not worth a second parse.
+            Some(b'{') if !str::from_utf8(text).is_ok_and(|text| text.contains("\"Topic")) => None,
             Some(b'{') => serde_json::from_slice::<Notification>(text).ok(),
             Some(b'<') => quick_xml::de::from_reader::<_, Notification>(text).ok(),
             _ => match decode_base64(text) {

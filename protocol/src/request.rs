@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -126,16 +126,23 @@ impl Request {
             .filter(|timeout| !timeout.is_zero() && *timeout <= Dialect::Ros.max_timeout())
     }
 
+    pub fn to_json(&self) -> Vec<u8> {
+        self.encode(&[])
+    }
+
     /// The message for a queue: the request with its URLs.
     pub fn to_message(&self, urls: &ResponseUrls) -> Vec<u8> {
-        let mut fields = self.fields.clone();
-        fields.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), urls.public.expose().as_str().into());
-        if let Some(inner) = &urls.inner {
-            for name in ResponseUrls::INNER_FIELDS {
-                fields.insert(name.to_owned(), inner.expose().as_str().into());
-            }
-        }
-        Value::Object(fields).to_string().into_bytes()
+        let inner = urls.inner.iter().flat_map(|inner| ResponseUrls::INNER_FIELDS.map(|name| (name, inner)));
+        let urls = [(ResponseUrls::PUBLIC_FIELD, &urls.public)].into_iter().chain(inner);
+        self.encode(&urls.map(|(name, url)| (name, url.expose().as_str().into())).collect::<Vec<_>>())
+    }
+
+    fn encode(&self, more: &[(&str, Value)]) -> Vec<u8> {
+        let own = self.fields.iter().map(|(name, value)| (name.as_str(), value));
+        let mut json = serde_json::Serializer::new(Vec::with_capacity(1000));
+        (json.collect_map(own.chain(more.iter().map(|(name, value)| (*name, value)))))
+            .expect("strings and JSON values always serialise");
+        json.into_inner()
     }
 }
 

@@ -30,7 +30,7 @@ pub(crate) async fn run(
     key: Key,
     claim: &Claim,
     request: Arc<Request>,
-    grant: Grant,
+    grant: Box<Grant>,
     asked_at: Moment,
 ) -> Event {
     let route = context.router.find(&request.subject().resource_type);
@@ -39,14 +39,14 @@ pub(crate) async fn run(
     let stop_at = own_limit.map_or(answer_by, |limit| began + limit);
     let started_at = Timestamp::now();
     let span = Span::new(grant.traceparent.as_deref(), request.subject(), &claim.id.to_string());
-    let call = Call {
+    let call = Box::new(Call {
         physical_id: grant.physical_id,
         attempt: grant.attempt,
         callback_context: grant.context,
         traceparent: span.as_ref().map(Span::traceparent).or(grant.traceparent),
         memory: Memory::new(context, grant.previous),
         ..Call::first(request.clone(), started_at + stop_at.saturating_duration_since(began))
-    };
+    });
     let output = call.memory.output.clone();
     let with_output = || Claim { output: output.read(), ..claim.clone() };
     let lease_end = watch::Sender::new(local_end(claim, asked_at));
@@ -122,10 +122,9 @@ impl Stop {
     }
 }
 
-async fn call_handler(context: Arc<Context>, call: Call) -> Outcome {
-    let route = context.router.find(call.resource_type());
-    let result = match (context.hosted.handle(&call).await, route) {
-        (Some(result), _) => result,
+async fn call_handler(context: Arc<Context>, call: Box<Call>) -> Outcome {
+    let result = match (context.hosted.handle(&call), context.router.find(call.resource_type())) {
+        (Some(hosted), _) => hosted.await,
         (None, Some(route)) => route.handler.handle(&call).await,
         (None, None) => {
             let known: Vec<_> = context.router.routes().map(|route| route.pattern.as_str()).collect();

@@ -10,9 +10,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Settings;
+use crate::call_limit::Reservation;
 use crate::hosted::Hosted;
 use crate::replier::Replier;
-use crate::router::Router;
+use crate::router::{Full, Router};
 
 pub(crate) struct Context {
     /// As timelines show it.
@@ -43,6 +44,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// A crash costs every claimed request an attempt, so claiming ahead takes attempts to spare.
+    pub(crate) fn reserve_call(&self, resource_type: &str) -> Result<Option<Reservation>, Full> {
+        self.router.reserve(resource_type, self.settings.max_attempts > 2)
+    }
+
     pub(crate) fn note_ledger_health(&self, health: Result<(), stackhand_store::Error>) {
         self.ledger_health.send_if_modified(|known| {
             let has_flipped = known.is_ok() != health.is_ok();

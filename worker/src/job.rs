@@ -11,6 +11,7 @@ use stackhand_transport::Attributes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout};
 
+use crate::call_limit::{self, Reservation};
 use crate::context::Context;
 use crate::moment::Moment;
 use crate::{attempt, message, metrics};
@@ -32,7 +33,7 @@ pub(crate) struct Job {
     key: Key,
     claim: Claim,
     _slot: Option<OwnedSemaphorePermit>,
-    handler_call: Option<OwnedSemaphorePermit>,
+    handler_call: Option<Reservation>,
     isolation: Option<OwnedSemaphorePermit>,
     /// Why the message must be dead-lettered, where no store has done that.
     dead_letter: Option<String>,
@@ -46,7 +47,7 @@ impl Job {
         resource_type: &str,
         slot: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        let handler_call = slot.as_ref().and_then(|_| context.router.reserve(resource_type).ok());
+        let handler_call = slot.as_ref().and_then(|_| context.reserve_call(resource_type).ok());
         let claim = Claim {
             id: fastrand::u64(..),
             worker: context.name.clone(),
@@ -71,8 +72,8 @@ impl Job {
         self.claim.room != Room::None
     }
 
-    pub(crate) async fn admit(&mut self, arrival: Arrival, request: Option<Arc<Request>>) -> Ending {
-        self.drive(Event::Admit(self.claim.clone(), Arc::new(arrival)), request, None).await
+    pub(crate) async fn admit(&mut self, arrival: Arc<Arrival>, request: Option<Arc<Request>>) -> Ending {
+        self.drive(Event::Admit(self.claim.clone(), arrival), request, None).await
     }
 
     /// `decided` is dropped once the entry is no longer due.
@@ -98,7 +99,7 @@ impl Job {
             let Some((decision, asked_at)) = self.tell_ledger(event).await else { return Ending::Abandoned };
             decided.take();
             let next = match decision {
-                Decision::Run(grant) => Some(self.run(*grant, request.clone(), asked_at).await),
+                Decision::Run(grant) => Some(self.run(grant, request.clone(), asked_at).await),
                 Decision::Send(dispatch) => self.send(&dispatch).await,
                 Decision::Wait(Some(Wait::Isolation)) if self.isolate().await => {
                     Some(Event::Resume(self.claim.clone()))
@@ -141,19 +142,32 @@ impl Job {
         }
     }
 
-    async fn run(&mut self, grant: Grant, request: Option<Arc<Request>>, asked_at: Moment) -> Event {
+    async fn run(&mut self, grant: Box<Grant>, request: Option<Arc<Request>>, asked_at: Moment) -> Event {
         let request = match request.filter(|_| grant.is_new) {
             Some(request) => Some(request),
             None => self.load_request(&grant).await,
         };
         let event = match request {
-            Some(request) => {
-                attempt::run(&self.context, self.key, &self.claim, request, grant, asked_at).await
-            }
+            Some(request) => self.call(request, grant, asked_at).await,
             None => Event::HandBack(self.claim.clone(), "the worker could not load the request"),
         };
         self.end_call();
         event
+    }
+
+    async fn call(&self, request: Arc<Request>, grant: Box<Grant>, asked_at: Moment) -> Event {
+        // Nothing renews the lease or watches the deadline while it waits.
+        let patience = call_limit::PATIENCE.min(self.claim.lease / 4).min(grant.time_left);
+        let _turn = match &self.handler_call {
+            Some(reservation) => {
+                match self.context.halting.run_until_cancelled(reservation.turn(patience)).await.flatten() {
+                    None => return Event::Postpone(self.claim.clone()),
+                    turn => turn,
+                }
+            }
+            None => None,
+        };
+        attempt::run(&self.context, self.key, &self.claim, request, grant, asked_at).await
     }
 
     async fn load_request(&self, grant: &Grant) -> Option<Arc<Request>> {
@@ -184,14 +198,12 @@ impl Job {
         if dispatch.is_new {
             note_outcome(dispatch);
         }
-        let replier = &self.context.replier;
-        let sends =
-            dispatch.urls.iter().map(|url| async move { (url.clone(), replier.send(dispatch, url).await) });
-        let results = join_all(sends).await;
+        let results =
+            join_all(dispatch.urls.iter().map(|url| self.context.replier.send(dispatch, url))).await;
         if let Some(reason) = &dispatch.dead_letter {
-            self.give_up_on_message(dispatch, reason).await.ok()?;
+            Box::pin(self.give_up_on_message(dispatch, reason)).await.ok()?;
         }
-        Some(Event::Sent(self.claim.clone(), results))
+        Some(Event::Sent(self.claim.clone(), dispatch.urls.iter().cloned().zip(results).collect()))
     }
 
     async fn give_up_on_message(&mut self, dispatch: &Dispatch, reason: &str) -> stackhand_store::Result<()> {

@@ -7,6 +7,7 @@
 
 mod allow_list;
 mod attempt;
+mod call_limit;
 mod context;
 mod endpoint;
 mod handler;

@@ -24,7 +24,8 @@ pub(crate) async fn handle(
     delivery: Delivery,
     slot: Option<OwnedSemaphorePermit>,
 ) {
-    let mut message = Message { context, queue: &context.queues[index], delivery, seen_at: Timestamp::now() };
+    let mut message =
+        Box::new(Message { context, queue: &context.queues[index], delivery, seen_at: Timestamp::now() });
     let (arrival, request, unreadable) = match reading::read(context, index, &message.delivery) {
         Reading::Valid(arrival, request) => (arrival, Some(request), None),
         Reading::Answerable(arrival, why) => (arrival, None, Some(why)),
@@ -32,15 +33,17 @@ pub(crate) async fn handle(
             let span = subject
                 .as_ref()
                 .map_or_else(tracing::Span::none, |subject| request_span(&subject.request_id));
-            return message.dead_letter(subject, &why).instrument(span).await;
+            return Box::pin(message.dead_letter(subject.map(|subject| *subject), &why))
+                .instrument(span)
+                .await;
         }
     };
-    let (key, subject) = (Key::of(&arrival.subject), arrival.subject.clone());
+    let (key, subject) = (Key::of(&arrival.subject), &arrival.subject);
     let span = request_span(&subject.request_id);
     let work = async {
         let mut job =
             Job::new(context.clone(), key, &subject.resource_type, slot.filter(|_| request.is_some()));
-        let ending = job.admit(arrival, request).await;
+        let ending = job.admit(arrival.clone(), request).await;
         let poison = job.into_dead_letter();
         let undelivered = match ending {
             Ending::Abandoned => return message.release().await,
@@ -58,7 +61,7 @@ pub(crate) async fn handle(
         // Without a store there is no `ops resend`, so the message is what is kept.
         let undelivered = undelivered.filter(|_| !context.ledger.is_durable());
         match unreadable.or(poison).or(undelivered.map(|why| format!("the reply was not delivered: {why}"))) {
-            Some(why) => message.dead_letter(Some(subject.clone()), &why).await,
+            Some(why) => Box::pin(message.dead_letter(Some(subject.clone()), &why)).await,
             None => message.ack().await,
         }
     };
@@ -73,20 +76,20 @@ struct Message<'a> {
 }
 
 impl Message<'_> {
-    async fn ack(self) {
+    async fn ack(self: Box<Self>) {
         if let Err(error) = self.delivery.ack().await {
             tracing::warn!(%error, "the message was not acknowledged, and will come again as a duplicate");
         }
     }
 
-    async fn release(self) {
+    async fn release(self: Box<Self>) {
         self.context.draining.run_until_cancelled(tokio::time::sleep(RELEASE_PAUSE)).await;
         // If this fails, the broker takes the message back by itself.
         let _ = self.delivery.release().await;
     }
 
     /// Into the store where there is one, since it encrypts and can be listed; else to the broker.
-    async fn dead_letter(self, subject: Option<Subject>, reason: &str) {
+    async fn dead_letter(self: Box<Self>, subject: Option<Subject>, reason: &str) {
         let (context, queue) = (self.context, self.queue);
         if context.store.is_none() {
             return match self.delivery.dead_letter(reason).await {

@@ -10,10 +10,10 @@ use crate::context::Context;
 use crate::settings::ReplyTo;
 
 pub(crate) enum Reading {
-    Valid(Arrival, Arc<Request>),
+    Valid(Arc<Arrival>, Arc<Request>),
     /// Not a valid request, but it can be told so.
-    Answerable(Arrival, String),
-    Hopeless(Option<Subject>, String),
+    Answerable(Arc<Arrival>, String),
+    Hopeless(Option<Box<Subject>>, String),
 }
 
 pub(crate) fn read(context: &Context, index: usize, delivery: &Delivery) -> Reading {
@@ -30,7 +30,7 @@ pub(crate) fn read(context: &Context, index: usize, delivery: &Delivery) -> Read
     let arrive = |subject: Subject, urls: ResponseUrls, request: Option<&Request>| {
         let url = urls.choose(context.settings.reply_to == ReplyTo::Inner);
         if let Err(why) = context.replier.allow_list.check(&url) {
-            return Err(Box::new(Reading::Hopeless(Some(subject), why)));
+            return Err(Reading::Hopeless(Some(Box::new(subject)), why));
         }
         let hints = DeadlineHints {
             stated: attributes.deadline,
@@ -52,7 +52,7 @@ pub(crate) fn read(context: &Context, index: usize, delivery: &Delivery) -> Read
     };
     let reading = match Incoming::parse(&opened.payload, queue.dialect, &context.limits) {
         Ok(Incoming { request, urls }) => arrive(request.subject().clone(), urls, Some(&request))
-            .map(|arrival| Reading::Valid(arrival, Arc::new(request))),
+            .map(|arrival| Reading::Valid(Arc::new(arrival), Arc::new(request))),
         Err(unreadable) => {
             let why = unreadable.error.to_string();
             let Some((subject, urls)) = unreadable.answerable.map(|found| *found) else {
@@ -61,9 +61,9 @@ pub(crate) fn read(context: &Context, index: usize, delivery: &Delivery) -> Read
             arrive(subject, urls, None).map(|arrival| {
                 // The dead letter keeps the body, which may be far over the limit.
                 let refusal = Some(format!("The request cannot be read: {why}"));
-                Reading::Answerable(Arrival { refusal, body: Default::default(), ..arrival }, why)
+                Reading::Answerable(Arc::new(Arrival { refusal, body: Default::default(), ..arrival }), why)
             })
         }
     };
-    reading.unwrap_or_else(|hopeless| *hopeless)
+    reading.unwrap_or_else(|hopeless| hopeless)
 }

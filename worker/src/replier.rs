@@ -27,10 +27,11 @@ pub(crate) struct Replier {
 }
 
 impl Replier {
-    pub(crate) fn new(allow_list: AllowList) -> Result<Self, String> {
-        // A redirect would lead past the allow list.
+    pub(crate) fn new(allow_list: AllowList, concurrency: usize) -> Result<Self, String> {
+        // A redirect would lead past the allow list. Retries are ours, so no request need be copied for one.
         let build = |builder: ClientBuilder| {
-            let builder = builder.redirect(redirect::Policy::none());
+            let builder = builder.redirect(redirect::Policy::none()).retry(reqwest::retry::never());
+            let builder = builder.pool_max_idle_per_host(concurrency);
             (builder.user_agent(concat!("stackhand/", env!("CARGO_PKG_VERSION"))).build())
                 .map_err(|error| format!("cannot make an HTTP client: {}", redact::error_chain(&error)))
         };

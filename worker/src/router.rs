@@ -3,18 +3,17 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
 use crate::Route;
+use crate::call_limit::{CallLimit, Reservation};
 
 pub(crate) struct Router(Vec<Lane>);
 
 struct Lane {
     route: Route,
-    calls: Option<Arc<Semaphore>>,
+    calls: Option<Arc<CallLimit>>,
 }
 
-/// The handler has all the calls that its `concurrency` allows.
+/// The handler has all the requests that its `concurrency` allows.
 pub(crate) struct Full;
 
 impl Router {
@@ -30,10 +29,7 @@ impl Router {
         routes.sort_by_key(|route| {
             (route.pattern.contains('*'), Reverse(route.pattern.replace('*', "").len()))
         });
-        let lane = |route: Route| Lane {
-            calls: route.concurrency.map(|most| Arc::new(Semaphore::new(most))),
-            route,
-        };
+        let lane = |route: Route| Lane { calls: route.concurrency.map(CallLimit::new), route };
         Ok(Self(routes.into_iter().map(lane).collect()))
     }
 
@@ -46,9 +42,13 @@ impl Router {
     }
 
     /// Reserves a call, where the type's handler has a limit.
-    pub(crate) fn reserve(&self, resource_type: &str) -> Result<Option<OwnedSemaphorePermit>, Full> {
-        let calls = self.lane(resource_type).and_then(|lane| lane.calls.clone());
-        calls.map(|calls| calls.try_acquire_owned().map_err(|_| Full)).transpose()
+    pub(crate) fn reserve(
+        &self,
+        resource_type: &str,
+        may_claim_ahead: bool,
+    ) -> Result<Option<Reservation>, Full> {
+        let calls = self.lane(resource_type).and_then(|lane| lane.calls.as_ref());
+        calls.map(|calls| calls.reserve(may_claim_ahead).ok_or(Full)).transpose()
     }
 
     fn lane(&self, resource_type: &str) -> Option<&Lane> {

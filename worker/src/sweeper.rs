@@ -28,7 +28,7 @@ pub(crate) async fn run(context: Arc<Context>) {
 async fn run_due(context: &Arc<Context>) {
     let mut full_types: Vec<String> = Vec::new();
     loop {
-        full_types.retain(|resource_type| context.router.reserve(resource_type).is_err());
+        full_types.retain(|resource_type| context.reserve_call(resource_type).is_err());
         let limit = context.slots.available_permits().clamp(1, BATCH);
         let wanted = Wanted::ToRun { queues: &context.queues, except_types: &full_types };
         let due = context.ledger.due(wanted, limit).await.unwrap_or_default();

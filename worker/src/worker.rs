@@ -76,7 +76,7 @@ impl Worker {
             router: Router::new(routes, handlers::built_in())?,
             hosted: Hosted::new(store.clone(), limits, settings.run_hosted_code.unwrap_or(false)),
             store,
-            replier: Replier::new(AllowList(settings.allow_response_urls.clone()))?,
+            replier: Replier::new(AllowList(settings.allow_response_urls.clone()), settings.concurrency)?,
             slots: Arc::new(Semaphore::new(settings.concurrency)),
             held_messages: Arc::new(Semaphore::new(settings.concurrency + WAITING_MESSAGES)),
             isolation: Arc::new(Semaphore::new(1)),

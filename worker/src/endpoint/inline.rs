@@ -27,7 +27,7 @@ pub(super) static CALLER: LazyLock<Url> =
 
 /// Whether an endpoint hands over the reply, so that there is nothing to send.
 pub(crate) fn is_inline(url: &ResponseUrl) -> bool {
-    url.expose().origin() == CALLER.origin()
+    url.expose().host_str() == CALLER.host_str() && url.expose().origin() == CALLER.origin()
 }
 
 /// Returns the body of the reply.
@@ -76,7 +76,7 @@ pub(super) async fn answer(
     let mut job = Job::new(context.clone(), key, &subject.resource_type, slot);
     // A task of its own, so that a caller who hangs up does not cut the handler short.
     let work = async move {
-        let ending = job.admit(arrival, Some(Arc::new(request))).await;
+        let ending = job.admit(Arc::new(arrival), Some(Arc::new(request))).await;
         job.into_dead_letter();
         ending
     };

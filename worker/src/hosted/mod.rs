@@ -7,6 +7,8 @@ mod oss;
 mod registered;
 mod timed;
 
+use futures::future::BoxFuture;
+use serde_json::Value;
 use stackhand_protocol::{Limits, Outcome};
 use stackhand_store::Store;
 use stackhand_store::stacks::{Target, package};
@@ -58,24 +60,28 @@ impl Hosted {
     }
 
     /// Asked before any configured handler. `None` leaves the call to that one.
-    pub(crate) async fn handle(&self, call: &Call) -> Option<HandlerResult> {
-        let ended = match serde_json::from_value(call.field(Target::FIELD)?.clone()) {
+    pub(crate) fn handle<'a>(&'a self, call: &'a Call) -> Option<BoxFuture<'a, HandlerResult>> {
+        Some(Box::pin(self.run_target(call, call.field(Target::FIELD)?)))
+    }
+
+    async fn run_target(&self, call: &Call, target: &Value) -> HandlerResult {
+        let ended = match serde_json::from_value(target.clone()) {
             Ok(Target::Deployment { region, account }) => self.deploy(call, &region, &account).await,
             Ok(Target::Function { arn, stack_id, queued_at }) => {
                 self.invoke(call, &arn, &stack_id, queued_at).await
             }
             Ok(Target::Read { physical_id, ignore }) => self.read(call, &physical_id, &ignore).await,
             Ok(Target::Provider) => match self.provider(call).await {
-                Ok(code) => return Some(code.handler.handle(call).await),
+                Ok(code) => return code.handler.handle(call).await,
                 Err(failure) => Err(failure),
             },
             Err(_) => Err(format!("This worker is too old for the request's {}", Target::FIELD).into()),
         };
-        Some(Ok(ended.unwrap_or_else(|Failure { reason, retry }| Outcome::Failed {
+        Ok(ended.unwrap_or_else(|Failure { reason, retry }| Outcome::Failed {
             reason,
             physical_id: None,
             retry,
-        })))
+        }))
     }
 
     pub(crate) async fn shutdown(&self) {
