@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use stackhand_protocol::trace::{Report, Span};
 use stackhand_protocol::{InvalidRequest, Limits, Status, Timestamp};
-use stackhand_store::Store;
 use stackhand_store::listing::Record;
 use stackhand_store::operations::{Event, NewOperation, Operation, Verdict};
+use stackhand_store::{Store, Waiter};
 use stackhand_transport::Transports;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
@@ -22,6 +22,8 @@ use crate::upkeep::PendingCount;
 use crate::{Code, Problem, Settings, Submission, metrics, outbox};
 
 pub(crate) const OPERATION_SPAN: &str = "operation";
+/// More than its response URLs can add to a request. Only one that near the limit is measured with them.
+const ROOM_FOR_URLS: usize = 32 << 10;
 
 /// What a dispatcher is made of.
 pub struct Parts {
@@ -124,9 +126,12 @@ impl Dispatcher {
         let (fingerprint, Submission { request, token, timeout, http_config, traceparent }) =
             (submission.fingerprint(), submission);
         let subject = request.subject();
-        let size = self.message_body(&request, Timestamp::now()).len();
-        if size > self.0.limits.request_size {
-            return Err(InvalidRequest::TooLarge { size, limit: self.0.limits.request_size }.into());
+        let (json, limit) = (request.to_json(), self.0.limits.request_size);
+        if json.len() + ROOM_FOR_URLS > limit
+            && let size = self.message_body(&request, Timestamp::now()).len()
+            && size > limit
+        {
+            return Err(InvalidRequest::TooLarge { size, limit }.into());
         }
         let place = self.0.pending.reserve(self.0.limits.pending_operations);
         let permit = self.0.publishing.clone().try_acquire_owned().ok();
@@ -137,7 +142,7 @@ impl Dispatcher {
             traceparent,
             timeout,
             fingerprint,
-            request: serde_json::Value::from(request.fields().clone()).to_string().into(),
+            request: json.into(),
             has_room: place.is_some(),
             publishes_now: permit.is_some(),
         };
@@ -171,20 +176,31 @@ impl Dispatcher {
         stack_id: Option<&str>,
         patience: Duration,
     ) -> Result<Record, Problem> {
-        let (mut waiter, until) = (self.store().waiter(request_id), Instant::now() + patience);
-        let mut is_last_look = patience.is_zero();
+        let (waiter, until) = (self.store().waiter(request_id), Instant::now() + patience);
+        match self.find(request_id, stack_id).await {
+            found if patience.is_zero() || is_final(&found) => found,
+            _ => self.wait_from(waiter, request_id, stack_id, until).await,
+        }
+    }
+
+    /// Like [`wait`](Self::wait), for a request that was still pending after `waiter` was made.
+    pub(crate) async fn wait_from(
+        &self,
+        mut waiter: Waiter,
+        request_id: &str,
+        stack_id: Option<&str>,
+        until: Instant,
+    ) -> Result<Record, Problem> {
         loop {
-            match self.find(request_id, stack_id).await {
-                Ok(record) if record.reply().is_none() && !is_last_look => {}
-                // Waiters are woken again when the store is back.
-                Err(problem) if problem.code == Code::STORE_UNAVAILABLE && !is_last_look => {}
-                found => return found,
-            }
-            is_last_look = tokio::select! {
+            let is_last_look = tokio::select! {
                 () = waiter.woken() => Instant::now() >= until,
                 () = sleep_until(until) => true,
                 () = self.stopped() => true,
             };
+            let found = self.find(request_id, stack_id).await;
+            if is_last_look || is_final(&found) {
+                return found;
+            }
         }
     }
 
@@ -228,6 +244,14 @@ impl Dispatcher {
             report_finish(operation);
         }
         Ok(applied)
+    }
+}
+
+fn is_final(found: &Result<Record, Problem>) -> bool {
+    match found {
+        Ok(record) => record.reply().is_some(),
+        // Waiters are woken again when the store is back.
+        Err(problem) => problem.code != Code::STORE_UNAVAILABLE,
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Signer {
     /// The first signs, and all verify.
     keys: Vec<hmac::Key>,
     pub(crate) public_base: UrlPrefix,
-    inner_base: UrlPrefix,
+    inner_base: Option<UrlPrefix>,
 }
 
 impl Signer {
@@ -27,7 +27,6 @@ impl Signer {
         inner_base: Option<UrlPrefix>,
     ) -> Option<Self> {
         let keys = secrets.iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()));
-        let inner_base = inner_base.unwrap_or_else(|| public_base.clone());
         (!secrets.is_empty()).then(|| Self { keys: keys.collect(), public_base, inner_base })
     }
 
@@ -42,7 +41,8 @@ impl Signer {
             url.set_query(Some(&query));
             ResponseUrl::new(url)
         };
-        ResponseUrls { public: below(&self.public_base), inner: Some(below(&self.inner_base)) }
+        let public = below(&self.public_base);
+        ResponseUrls { inner: Some(self.inner_base.as_ref().map_or_else(|| public.clone(), below)), public }
     }
 
     /// Returns the RequestId that the URL was made for.

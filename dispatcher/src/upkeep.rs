@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use stackhand_protocol::Timestamp;
 use stackhand_store::operations::Event;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::dispatcher::request_span;
@@ -13,9 +14,11 @@ use crate::{Dispatcher, metrics};
 
 const TICK: Duration = Duration::from_millis(250);
 const BATCH: usize = 512;
+/// A count reads every pending row, so the more there are, the longer it stands: 100,000 for two seconds.
+const RECOUNT_PAUSE_A_ROW: Duration = Duration::from_micros(20);
 
 /// Counting rows for each submission would cost too much. This follows what this replica accepts
-/// and finishes, and is set from the store at every tick, so it lags only for the other replicas.
+/// and finishes, and is set from the store now and then, so it lags only for the other replicas.
 #[derive(Default)]
 pub(crate) struct PendingCount {
     committed: AtomicUsize,
@@ -56,8 +59,9 @@ impl Drop for Place<'_> {
 
 impl Dispatcher {
     pub(crate) async fn keep_deadlines(&self) {
+        let mut recount_at = Instant::now();
         loop {
-            let round = self.expire_overdue().await;
+            let round = self.keep_up(&mut recount_at).await;
             let has_more = round == Ok(BATCH);
             let health = round.map(drop);
             match (self.0.store_health.send_replace(health.clone()), &health) {
@@ -73,7 +77,19 @@ impl Dispatcher {
         }
     }
 
-    async fn expire_overdue(&self) -> stackhand_store::Result<usize> {
+    /// Returns how many operations it failed.
+    async fn keep_up(&self, recount_at: &mut Instant) -> stackhand_store::Result<usize> {
+        if *recount_at <= Instant::now() {
+            let pending = self.count_pending().await?;
+            *recount_at = Instant::now() + RECOUNT_PAUSE_A_ROW.mul_f64(pending as f64);
+            if pending == 0 {
+                return Ok(0);
+            }
+        }
+        self.expire_overdue().await
+    }
+
+    async fn count_pending(&self) -> stackhand_store::Result<usize> {
         let before = self.0.pending.committed.load(Relaxed);
         let backlog = self.store().operations().backlog().await?;
         self.0.pending.correct(before, backlog.count);
@@ -81,9 +97,10 @@ impl Dispatcher {
             backlog.count,
             backlog.nearest_deadline.map(|deadline| deadline.since(Timestamp::now())),
         );
-        if backlog.count == 0 {
-            return Ok(0);
-        }
+        Ok(backlog.count)
+    }
+
+    async fn expire_overdue(&self) -> stackhand_store::Result<usize> {
         let overdue = self.store().operations().overdue(BATCH).await?;
         let expire = async |id: &String| {
             let expired = self.apply(id, Event::Expire).await;

@@ -11,6 +11,7 @@ use stackhand_store::insight::Action;
 use stackhand_store::ledger::Key;
 use stackhand_store::listing::{Filter, Record};
 use stackhand_transport::Attributes;
+use tokio::time::Instant;
 use tracing::Instrument;
 use utoipa::IntoParams;
 
@@ -98,14 +99,16 @@ pub(super) async fn submit(
     );
     submission.traceparent = trace.traceparent;
 
-    let operation = dispatcher.submit(submission).await?;
-    let mut record = Record::Dispatched(Box::new(operation), None);
-    // The operation is accepted whatever happens now, so the caller must get its id.
-    if (!patience.is_zero() || record.reply().is_some())
-        && let Ok(later) = dispatcher.wait(&record.subject().request_id, None, patience).await
-    {
-        record = later;
-    }
+    let waiter = dispatcher.store().waiter(submission.request_id());
+    let record = Record::Dispatched(Box::new(dispatcher.submit(submission).await?), None);
+    let request_id = &record.subject().request_id;
+    let later = match record.reply() {
+        Some(_) => dispatcher.find(request_id, None).await.ok(),
+        None if patience.is_zero() => None,
+        None => dispatcher.wait_from(waiter, request_id, None, Instant::now() + patience).await.ok(),
+    };
+    // The operation is accepted whatever happened since, so the caller must get its id.
+    let record = later.unwrap_or(record);
     let status = if record.reply().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
     // A reveal that cannot be recorded does not happen.
     let reveals = params.reveal
