@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use futures::future::BoxFuture;
 use stackhand_worker::Route;
 
 /// Lets a [`Handler`] implement its methods with `async fn`.
@@ -85,10 +86,17 @@ impl App {
 
     /// Runs the command on the command line. Return the result from `main`.
     pub async fn run(self) -> ExitCode {
+        self.start().await
+    }
+
+    /// Boxed, so that the program is compiled here once, and not again with each build of a user's.
+    fn start(self) -> BoxFuture<'static, ExitCode> {
         // It fails only if the host program has chosen a provider already, and that one then serves.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let result = commands::Cli::parse().run(self.routes).await;
-        telemetry::flush().await;
-        result.unwrap_or_else(|error| failure::report(&error))
+        Box::pin(async {
+            let result = commands::Cli::parse().run(self.routes).await;
+            telemetry::flush().await;
+            result.unwrap_or_else(|error| failure::report(&error))
+        })
     }
 }
