@@ -30,7 +30,7 @@ lint: ## Check formatting, lints, types, licences and workflows
 chaos: peers ## Kill workers, dispatchers and servers under load, on a release build
 	tests/peers/run cargo test --release -p stackhand-tests --test it -- --ignored --nocapture chaos::full
 
-bench: peers ## Measure Stackhand beside its peers; BENCH="postgres bare --runs 5" picks cases
+bench: peers ## Measure Stackhand beside its peers, in about half an hour; BENCH=--help lists the cases
 	STACKHAND_TEST_PEERS="$(PEERS)" cargo bench --locked -p stackhand-tests --bench compare -- $(BENCH)
 
 bench-check: peers ## Run the benchmark at a hundredth of its size, to see that it works

@@ -31,7 +31,8 @@ pub(crate) async fn run(url: &str, queue: &str) {
     let connection = Connection::connect(url, ConnectionProperties::default()).await.unwrap();
     let channel = connection.create_channel().await.unwrap();
     channel.basic_qos(IN_FLIGHT as u16, BasicQosOptions::default()).await.unwrap();
-    let consuming = channel.basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), <_>::default());
+    let consuming =
+        channel.basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), <_>::default());
     let mut messages = consuming.await.unwrap();
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     while let Some(message) = messages.next().await {

@@ -16,9 +16,10 @@ use crate::work::Work;
 
 const OPERATIONS: usize = 3000;
 const WORKER: &str = "the worker's calls a request";
+const BOTH: &str = "with the dispatcher's sends";
 
 pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
-    let mut table = Table::new(&["queue", WORKER, "the dispatcher's"]);
+    let mut table = Table::new(&["queue", WORKER, BOTH]);
     let sites = [
         ("SQS", Site::aws().await, "arn:aws:sqs:eu-west-1:000000000000:".to_owned()),
         ("MNS", Site::alibaba().await, format!("{MNS}:queues/")),
@@ -26,12 +27,14 @@ pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     for _ in 0..rig.options.runs {
         for (name, site, prefix) in &sites {
             let token = prefix.clone() + &unique("bench").replace('_', "-");
-            table.add(name, &once(rig, site, token).await);
+            let [worker, dispatcher] = once(rig, site, token).await;
+            table.add(name, &[worker, worker + dispatcher]);
         }
     }
     println!("{table}");
     for (name, ..) in sites {
         targets.at_most(0.3, &format!("{name}: a worker's calls a request"), table.median(name, WORKER));
+        targets.at_most(0.3, &format!("{name}: {BOTH}"), table.median(name, BOTH));
     }
 }
 
@@ -49,7 +52,8 @@ async fn once(rig: &Rig, site: &Site, token: String) -> [f64; 2] {
     let work = Work::new(rig.options.count(OPERATIONS));
     Callers::new(&dispatcher, token.clone()).run_all(work).await;
     crate::support::until("the last deletes", async || site.count(&token).await == 0).await;
-    let calls = [worker_meter, dispatcher_meter].map(|meter| meter.calls.load(Relaxed) as f64 / work.count as f64);
+    let calls =
+        [worker_meter, dispatcher_meter].map(|meter| meter.calls.load(Relaxed) as f64 / work.count as f64);
     worker.kill().await;
     drop(dispatcher);
     rig.remove(database).await;
@@ -74,7 +78,11 @@ impl Meter {
             let response = request.send().await.map_err(|_| StatusCode::BAD_GATEWAY)?;
             let (status, mut headers) = (response.status(), response.headers().clone());
             headers.remove("transfer-encoding");
-            Ok::<_, StatusCode>((status, headers, response.bytes().await.map_err(|_| StatusCode::BAD_GATEWAY)?))
+            Ok::<_, StatusCode>((
+                status,
+                headers,
+                response.bytes().await.map_err(|_| StatusCode::BAD_GATEWAY)?,
+            ))
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(pass_on)).into_future());
         meter

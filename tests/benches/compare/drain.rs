@@ -1,4 +1,4 @@
-//! Fills a queue, starts a contender, and times it from its first reply to its last.
+//! Fills a queue, starts a contender, and times it over the last nine tenths of the replies.
 
 use std::process::Stdio;
 
@@ -17,11 +17,12 @@ fn engine(rig: &Rig) -> Engine {
 }
 
 pub(crate) async fn time(rig: &Rig, engine: &Engine, pids: &[u32]) -> Measured {
-    engine.until_answered(1).await;
+    // By then every contender has started its processes, and made its connections.
+    engine.until_answered(engine.work.count / 10).await;
     let rest = async {
         let before = engine.answered();
         engine.until_answered(engine.work.count).await;
-        engine.work.count - before
+        (engine.work.count - before).max(1)
     };
     rig.measure(pids, rest).await
 }
@@ -30,7 +31,8 @@ pub(crate) async fn stackhand(rig: &Rig, database: Option<&Database>, in_python:
     let (broker, engine, sandbox) = (rig.queue().await, engine(rig), Sandbox::new());
     fill(&broker, &engine, 0..engine.work.count).await;
     let replies_to = [&*engine.url];
-    let worker = WorkerSetup { in_python, ..WorkerSetup::new(&broker, database, &replies_to) }.start(&sandbox).await;
+    let worker =
+        WorkerSetup { in_python, ..WorkerSetup::new(&broker, database, &replies_to) }.start(&sandbox).await;
     let measured = time(rig, &engine, &[worker.pid]).await;
     stop(vec![worker], broker).await;
     assert_eq!(engine.answered(), engine.work.count);
@@ -56,7 +58,8 @@ pub(crate) async fn bare_loop(rig: &Rig) -> Measured {
 /// `script` is in `peers/`. It fills the queue through its library's own client.
 pub(crate) async fn task_queue(rig: &Rig, script: &str) -> Measured {
     let (broker, engine, sandbox) = (rig.undeclared_queue().await, engine(rig), Sandbox::new());
-    let messages: Vec<_> = (0..engine.work.count).map(|number| engine.work.message(number, &engine.url)).collect();
+    let messages: Vec<_> =
+        (0..engine.work.count).map(|number| engine.work.message(number, &engine.url)).collect();
     let messages = sandbox.write("messages", messages.join("\n"));
     let command = |role: &str| {
         let mut command = sandbox.program(peer_path("venv-bench/bin/python").to_str().unwrap());

@@ -27,12 +27,14 @@ pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     let full = rig.database().await;
     soak(rig, &full, targets).await;
     let mut connection = PgConnection::connect(&full.url).await.unwrap();
-    let size = "SELECT COUNT(*), pg_database_size(current_database()) FROM ledger_requests WHERE status = 'SUCCESS'";
+    let size =
+        "SELECT COUNT(*), pg_database_size(current_database()) FROM ledger_requests WHERE status = 'SUCCESS'";
     let (rows, bytes): (i64, i64) = sqlx::query_as(size).fetch_one(&mut connection).await.unwrap();
     assert!(rows as usize >= rig.options.count(REQUESTS));
     println!("The store holds {rows} finished requests in {} MiB.\n", bytes >> 20);
 
     let mut table = Table::new(HEADINGS);
+    // No database is removed between these runs, since that forces a checkpoint.
     for _ in 0..rig.options.runs {
         rates::add(&mut table, EMPTY, drain::stackhand(rig, Some(&rig.database().await), false).await);
         rates::add(&mut table, FULL, drain::stackhand(rig, Some(&full), false).await);
@@ -46,10 +48,14 @@ async fn soak(rig: &Rig, database: &Database, targets: &mut Targets) {
     let engine = Engine::start(Work::new(rig.options.count(REQUESTS)));
     let fleet = Fleet::start(rig, database, &[&engine.url]).await;
     let (seconds, began) = (rig.options.count(SECONDS).max(PERIODS), Instant::now());
-    let mut memory = [("Worker", fleet.worker.pid, Vec::new()), ("Dispatcher", fleet.dispatcher.pid, Vec::new())];
+    let mut memory =
+        [("Worker", fleet.worker.pid, Vec::new()), ("Dispatcher", fleet.dispatcher.pid, Vec::new())];
     for second in 0..seconds {
         let [from, to] = [second, second + 1].map(|second| engine.work.count * second / seconds);
-        tokio::join!(fill(&fleet.broker, &engine, from..to), fleet.callers.run_all(Work::new(OPERATIONS_A_SECOND)));
+        tokio::join!(
+            fill(&fleet.broker, &engine, from..to),
+            fleet.callers.run_all(Work::new(OPERATIONS_A_SECOND))
+        );
         memory.iter_mut().for_each(|(_, pid, seen)| seen.push(memory_mib(&[*pid])));
         sleep_until(began + Duration::from_secs(second as u64 + 1)).await;
     }
@@ -58,7 +64,8 @@ async fn soak(rig: &Rig, database: &Database, targets: &mut Targets) {
 
     let mut table = Table::new(&["median MiB", "minutes 0–2", "2–4", "4–6", "6–8", "8–10"]);
     for (name, _, seen) in memory {
-        let medians: Vec<_> = seen.chunks(seconds / PERIODS).take(PERIODS).map(|part| quantile(part, 0.5)).collect();
+        let medians: Vec<_> =
+            seen.chunks(seconds / PERIODS).take(PERIODS).map(|part| quantile(part, 0.5)).collect();
         table.add(name, &medians);
         // The first period warms up.
         let what = format!("{name}: memory in minutes 8–10 ÷ minutes 2–4");

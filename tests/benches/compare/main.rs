@@ -32,7 +32,7 @@ use crate::report::Targets;
 use crate::rig::Rig;
 
 #[derive(Parser)]
-#[command(name = "make bench BENCH=")]
+#[command(override_usage = "make bench [BENCH=\"[CASES]... [OPTIONS]\"]")]
 struct Options {
     /// The cases to run; by default all
     cases: Vec<Case>,
@@ -117,5 +117,10 @@ async fn compare(options: Options) {
     if rig.options.wants(Case::Growth) {
         growth::run(rig, targets).await;
     }
-    println!("{targets}");
+    match rig.options.shrink {
+        1 => println!("{targets}"),
+        shrink => println!(
+            "Every reply was right. At 1/{shrink} of the size, the figures say nothing about the targets."
+        ),
+    }
 }

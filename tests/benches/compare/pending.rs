@@ -18,7 +18,8 @@ pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     for _ in 0..rig.options.runs {
         let (broker, database, sandbox) = (rig.queue().await, rig.database().await, Sandbox::new());
         let mut dispatcher = sandbox.start("dispatcher", &database.dispatcher_config(&broker.url)).await;
-        let (callers, work) = (Callers::new(&dispatcher, broker.token()), Work::new(rig.options.count(OPERATIONS)));
+        let (callers, work) =
+            (Callers::new(&dispatcher, broker.token()), Work::new(rig.options.count(OPERATIONS)));
         let accepting = rig.measure(&[dispatcher.pid], callers.submit_all(work)).await;
         until("every publish", async || broker.counts().await.0 as usize >= work.count).await;
 

@@ -7,7 +7,7 @@ use crate::{Case, drain, trip};
 pub(crate) const RATE: &str = "requests/s";
 const MEMORY: &str = "MiB";
 pub(crate) const HEADINGS: &[&str] =
-    &["case", RATE, "own CPU, µs", "RabbitMQ, µs", "PostgreSQL, µs", "load and checks, µs", MEMORY];
+    &["case", RATE, "CPU µs a request: its own", "RabbitMQ's", "PostgreSQL's", "the load's", MEMORY];
 
 const BARE: &str = "Bare loop";
 const IN_MEMORY: &str = "Rust, ledger in memory";
@@ -36,6 +36,8 @@ pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     if wanted.is_empty() {
         return;
     }
+    // New servers are slow until they have touched their memory, and made their log files.
+    once(rig, Case::Postgres).await;
     let mut table = Table::new(HEADINGS);
     for _ in 0..rig.options.runs {
         for (case, name) in &wanted {

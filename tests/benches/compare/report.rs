@@ -15,7 +15,7 @@ impl Table {
     }
 
     pub(crate) fn add(&mut self, name: &str, figures: &[f64]) {
-        eprintln!("{name}: {}", figures.iter().map(|figure| number(*figure)).collect::<Vec<_>>().join(", "));
+        eprintln!("{name}: {} ({})", number(figures[0]), self.headings[1]);
         let known = self.rows.iter().position(|(row, _)| row == name);
         let row = known.unwrap_or_else(|| {
             self.rows.push((name.to_owned(), vec![Vec::new(); figures.len()]));

@@ -10,10 +10,11 @@ use crate::engine::Engine;
 use crate::support::{Broker, Database, PrivateServer, Process, Sandbox, repository, unique};
 use crate::usage::{cpu_seconds, with_peak_memory};
 
-/// The bare loop's prefetch, and a worker's `concurrency`.
+/// The bare loop's prefetch, and the `concurrency` of a worker with commits to share.
 pub(crate) const IN_FLIGHT: usize = 256;
+const DEFAULT_CONCURRENCY: usize = 64;
 /// As for any server with memory to spare. Everything that makes a commit durable is left on.
-const POSTGRES_SETTINGS: &str = "shared_buffers = 2GB\nmax_wal_size = 8GB\n";
+const POSTGRES_SETTINGS: &str = "shared_buffers = 2GB\nmin_wal_size = 2GB\nmax_wal_size = 8GB\n";
 
 pub(crate) struct Rig {
     pub(crate) options: Options,
@@ -44,7 +45,8 @@ impl Rig {
             current_setting('server_version'), current_setting('fsync'), current_setting('synchronous_commit'))";
         let postgres: String = sqlx::query_scalar(settings).fetch_one(&mut connection).await.unwrap();
         format!(
-            "{} cores of {}. {postgres}. Each cell is the median of {} runs, then the least and the most.\n",
+            "{} cores of {}. {postgres}. docs/performance.md says how each contender is set up.\n\
+             Each cell is the median of {} runs, then the least and the most.\n",
             std::thread::available_parallelism().unwrap(),
             model.unwrap_or("an unnamed processor"),
             self.options.runs,
@@ -110,7 +112,8 @@ pub(crate) struct WorkerSetup<'a> {
 
 impl<'a> WorkerSetup<'a> {
     pub(crate) fn new(broker: &'a Broker, database: Option<&'a Database>, replies_to: &'a [&'a str]) -> Self {
-        Self { broker, database, replies_to, concurrency: IN_FLIGHT, in_python: false }
+        let concurrency = if database.is_some() { IN_FLIGHT } else { DEFAULT_CONCURRENCY };
+        Self { broker, database, replies_to, concurrency, in_python: false }
     }
 
     pub(crate) async fn start(&self, sandbox: &Sandbox) -> Process {

@@ -6,40 +6,57 @@ use crate::drain;
 use crate::engine::Engine;
 use crate::rates::{self, HEADINGS, RATE};
 use crate::report::{Table, Targets};
-use crate::rig::{Rig, WorkerSetup, fill};
-use crate::support::Sandbox;
+use crate::rig::{Measured, Rig, WorkerSetup, fill};
+use crate::support::{Database, Sandbox};
 use crate::work::Work;
 
 const HANDLER_MS: u64 = 100;
-/// The default.
-const CONCURRENCY: usize = 64;
+/// So few that eight workers ask for less than one small machine can do, or that would be what is measured.
+const CONCURRENCY: usize = 16;
 const CALLS_A_SLOT: usize = 50;
 const FLEETS: [usize; 4] = [1, 2, 4, 8];
+const LEDGERS: [(&str, bool); 2] = [("in memory", false), ("in PostgreSQL", true)];
 
-fn name(workers: usize) -> String {
-    format!("{workers} × {CONCURRENCY} slots")
+fn name(workers: usize, ledger: &str) -> String {
+    format!("{workers} × {CONCURRENCY} slots, ledger {ledger}")
 }
 
 pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     let mut table = Table::new(HEADINGS);
     for _ in 0..rig.options.runs {
-        for size in FLEETS {
-            let work = Work::new(rig.options.count(size * CONCURRENCY * CALLS_A_SLOT)).sleeping(HANDLER_MS);
-            let (broker, engine, sandbox) = (rig.queue().await, Engine::start(work), Sandbox::new());
-            let (database, replies_to) = (rig.database().await, [&*engine.url]);
-            fill(&broker, &engine, 0..work.count).await;
-            let setup =
-                WorkerSetup { concurrency: CONCURRENCY, ..WorkerSetup::new(&broker, Some(&database), &replies_to) };
-            let workers = join_all((0..size).map(|_| setup.start(&sandbox))).await;
-            let pids: Vec<_> = workers.iter().map(|worker| worker.pid).collect();
-            rates::add(&mut table, &name(size), drain::time(rig, &engine, &pids).await);
-            drain::stop(workers, broker).await;
-            rig.remove(database).await;
+        for (ledger, is_shared) in LEDGERS {
+            for size in FLEETS {
+                let database = rig.database().await;
+                let measured = once(rig, size, is_shared.then_some(&database)).await;
+                rates::add(&mut table, &name(size, ledger), measured);
+                rig.remove(database).await;
+            }
         }
     }
     println!("{table}");
-    for size in &FLEETS[1..] {
-        let share = table.ratio(&name(*size), &name(1), RATE).map(|gain| gain / *size as f64);
-        targets.at_least(0.9, &format!("Slow handlers, {size} workers ÷ linear"), share);
+    for (ledger, _) in LEDGERS {
+        for size in FLEETS.into_iter().skip(1) {
+            let gain = table.ratio(&name(size, ledger), &name(1, ledger), RATE);
+            targets.at_least(
+                0.9,
+                &format!("{} ÷ linear", name(size, ledger)),
+                gain.map(|gain| gain / size as f64),
+            );
+        }
     }
+}
+
+async fn once(rig: &Rig, size: usize, database: Option<&Database>) -> Measured {
+    let calls_a_slot = rig.options.count(CALLS_A_SLOT).max(3);
+    let work = Work::new(size * CONCURRENCY * calls_a_slot).sleeping(HANDLER_MS);
+    let (broker, engine, sandbox) = (rig.queue().await, Engine::start(work), Sandbox::new());
+    let replies_to = [&*engine.url];
+    let setup = WorkerSetup { concurrency: CONCURRENCY, ..WorkerSetup::new(&broker, database, &replies_to) };
+    // The workers are up first, so that all of them are at work from the first reply on.
+    let workers = join_all((0..size).map(|_| setup.start(&sandbox))).await;
+    let pids: Vec<_> = workers.iter().map(|worker| worker.pid).collect();
+    let ((), measured) =
+        tokio::join!(fill(&broker, &engine, 0..work.count), drain::time(rig, &engine, &pids));
+    drain::stop(workers, broker).await;
+    measured
 }

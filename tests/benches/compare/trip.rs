@@ -5,7 +5,7 @@ use reqwest::{Client, StatusCode};
 
 use crate::drain;
 use crate::rig::{Measured, Rig, WorkerSetup};
-use crate::support::{Broker, Database, Process, Sandbox};
+use crate::support::{Broker, Database, Process, Sandbox, until};
 use crate::work::Work;
 
 const OPERATIONS: usize = 20_000;
@@ -42,11 +42,14 @@ impl Callers {
 
     /// Waits for no result.
     pub(crate) async fn submit_all(&self, work: Work) -> usize {
-        let submit = async |number| {
+        let is_accepted = async |number| {
             let response = self.post("", work, number).await;
-            assert_eq!(response.status(), StatusCode::ACCEPTED, "{}", response.text().await.unwrap());
-            response.bytes().await.unwrap();
+            let (status, body) = (response.status(), response.text().await.unwrap());
+            // The count of what is pending runs a little ahead while many are being accepted.
+            assert!(matches!(status, StatusCode::ACCEPTED | StatusCode::TOO_MANY_REQUESTS), "{body}");
+            status == StatusCode::ACCEPTED
         };
+        let submit = |number| until("room for an operation", async move || is_accepted(number).await);
         stream::iter(0..work.count).for_each_concurrent(CALLERS, submit).await;
         work.count
     }

@@ -22,8 +22,10 @@ fn stat(pid: u32) -> Option<Stat> {
 }
 
 fn families(roots: &[u32]) -> Vec<Stat> {
-    let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let (mut found, mut others): (Vec<_>, Vec<_>) = pids.filter_map(stat).partition(|it| roots.contains(&it.pid));
+    let pids =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let (mut found, mut others): (Vec<_>, Vec<_>) =
+        pids.filter_map(stat).partition(|it| roots.contains(&it.pid));
     let mut next = 0;
     while let Some(parent) = found.get(next).map(|it| it.pid) {
         found.extend(others.extract_if(.., |it| it.parent == parent));
@@ -41,18 +43,23 @@ pub(crate) fn cpu_seconds(roots: &[u32]) -> f64 {
 pub(crate) fn memory_mib(roots: &[u32]) -> f64 {
     let kib = |it: &Stat| {
         let text = fs::read_to_string(format!("/proc/{}/smaps_rollup", it.pid)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix("Pss:"))?.trim_end_matches("kB").trim().parse::<f64>().ok()
+        text.lines()
+            .find_map(|line| line.strip_prefix("Pss:"))?
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<f64>()
+            .ok()
     };
     families(roots).iter().filter_map(kib).sum::<f64>() / 1024.0
 }
 
-/// Runs `work`, and returns the most memory that the processes held meanwhile, looking once a second.
+/// Runs `work`, and returns the most memory that the processes held meanwhile, looking four times a second.
 pub(crate) async fn with_peak_memory<T>(roots: &[u32], work: impl Future<Output = T>) -> (T, f64) {
     let mut peak = 0.0_f64;
     let mut look = || peak = peak.max(memory_mib(roots));
     let watch = async {
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::from_millis(250)).await;
             look();
         }
     };

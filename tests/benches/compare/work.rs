@@ -75,7 +75,8 @@ impl Work {
     pub(crate) fn message(&self, number: usize, engine_url: &str) -> String {
         let mut fields = self.fields(number);
         let signature = "c2lnbmVkIGZvciB0aGUgYmVuY2htYXJr";
-        fields["ResponseURL"] = format!("{engine_url}/{number}?Expires=4102444800&Signature={signature}").into();
+        fields["ResponseURL"] =
+            format!("{engine_url}/{number}?Expires=4102444800&Signature={signature}").into();
         fields["ResourceOwnerId"] = "1234567890123456".into();
         fields["CallerId"] = "1234567890123456".into();
         fields["RegionId"] = "cn-hangzhou".into();

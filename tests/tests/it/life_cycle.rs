@@ -34,6 +34,7 @@ with_each_ledger! {
     a_failure_is_replayed_until_its_deadline_and_run_afresh_after
     retries_go_on_until_success_or_the_attempt_limit
     in_progress_frees_the_slot
+    a_quick_handler_that_turns_slow_keeps_its_limit_and_starves_nobody
     a_full_handler_does_not_starve_the_others
 }
 
@@ -256,6 +257,19 @@ async fn in_progress_frees_the_slot(pool: Pool) {
 
 async fn a_full_handler_does_not_starve_the_others(pool: Pool) {
     let _worker = pool.worker("concurrency = 2").await;
+    fill_the_narrow_handler(&pool).await;
+}
+
+/// The worker has claimed ahead for it by then.
+async fn a_quick_handler_that_turns_slow_keeps_its_limit_and_starves_nobody(pool: Pool) {
+    let _worker = pool.worker("concurrency = 2").await;
+    for _ in 0..40 {
+        pool.ask(&pool.engine.ros(json!({"ResourceType": "Test::Narrow"}))).await;
+    }
+    fill_the_narrow_handler(&pool).await;
+}
+
+async fn fill_the_narrow_handler(pool: &Pool) {
     let slow = json!({"ResourceType": "Test::Narrow", "ResourceProperties": pool.sandbox.gated()});
     let slow: Vec<_> = (0..12).map(|_| pool.engine.cloudformation(slow.clone())).collect();
     for request in &slow {
@@ -268,6 +282,7 @@ async fn a_full_handler_does_not_starve_the_others(pool: Pool) {
     for request in &slow {
         assert_eq!(pool.engine.reply(request).await["Status"], "SUCCESS");
     }
+    assert!(pool.sandbox.journal("start").iter().all(|start| start["Attempt"] == 1));
 }
 
 async fn a_delete_gets_the_real_id_of_a_create_whose_reply_never_arrived(pool: Pool) {

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 
 import adding
 from celery import Celery
@@ -26,6 +27,6 @@ if sys.argv[1] == "fill":
             answer.apply_async([json.loads(line)], producer=producer)
     app.close()
 else:
-    os.environ["C_FORCE_ROOT"] = "1"
+    warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=error"]
     app.worker_main(["--quiet", "worker", f"--concurrency={PROCESSES}", *quiet])
