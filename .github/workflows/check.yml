@@ -22,6 +22,7 @@ jobs:
         with: {init-shell: none}
       - run: make lint
       - run: make test
+      - run: make bench-check
       - run: make demo
       - name: make k8s-test, whose sandbox needs root
         run: sudo env "PATH=$PATH" "STACKHAND=$PWD/target/debug/stackhand" tests/k8s/run
