@@ -21,7 +21,7 @@ pub mod stacks;
 mod timeline;
 mod waiters;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
@@ -50,6 +50,10 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn to_json(record: &impl serde::Serialize) -> Vec<u8> {
     // Enough for most records, so that the buffer seldom has to grow.

@@ -1,9 +1,11 @@
 //! Wakes those who wait for a request to finish.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
+
+use crate::lock;
 
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<HashMap<String, watch::Sender<()>>>);
@@ -17,23 +19,19 @@ pub struct Waiter {
 
 impl Waiters {
     pub(crate) fn register(self: &Arc<Self>, request_id: &str) -> Waiter {
-        let signal = self.lock().entry(request_id.to_owned()).or_default().subscribe();
+        let signal = lock(&self.0).entry(request_id.to_owned()).or_default().subscribe();
         Waiter { waiters: self.clone(), request_id: request_id.to_owned(), signal }
     }
 
     pub(crate) fn wake(&self, request_id: &str) {
-        if let Some(signal) = self.lock().get(request_id) {
+        if let Some(signal) = lock(&self.0).get(request_id) {
             signal.send_replace(());
         }
     }
 
     /// For when notifications may have been missed.
     pub(crate) fn wake_all(&self) {
-        self.lock().values().for_each(|signal| signal.send_replace(()));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, watch::Sender<()>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).values().for_each(|signal| signal.send_replace(()));
     }
 }
 
@@ -47,7 +45,7 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let mut waiters = self.waiters.lock();
+        let mut waiters = lock(&self.waiters.0);
         // Our receiver goes while the lock is held, so of two that leave together one sees zero.
         self.signal = watch::channel(()).1;
         if waiters.get(&self.request_id).is_some_and(|signal| signal.receiver_count() == 0) {

@@ -4,7 +4,7 @@
 //! starts from it without a read. That is safe because a write holds only if its version still stands.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +16,7 @@ use super::rows::{self, REQUESTS, RESOURCES};
 use super::{Decision, Entry, Event, Key, Phase, machine};
 use crate::batch::{Commit, Results};
 use crate::sql::Session;
-use crate::{Core, Result};
+use crate::{Core, Result, lock};
 
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
@@ -83,17 +83,13 @@ impl Committer {
         Self { core, leased: Mutex::default() }
     }
 
-    fn leased(&self) -> MutexGuard<'_, Leased> {
-        self.leased.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Returns the drafts that are kept and have all that the commands need, and the keys to read.
     fn take_leased(&self, commands: &[(Key, Event)]) -> (Drafts, Vec<Key>) {
         let mut keys: Vec<_> = commands.iter().map(|(key, _)| *key).collect();
         keys.sort_unstable();
         keys.dedup();
         let (mut leased, mut drafts, mut missing) =
-            (self.leased(), Drafts::with_capacity(keys.len()), Vec::new());
+            (lock(&self.leased), Drafts::with_capacity(keys.len()), Vec::new());
         for keys in keys.chunk_by(|a, b| a.resource == b.resource) {
             match leased.by_resource.remove(&keys[0].resource) {
                 Some(kept) if keys == [kept.requests[0].key] => drop(drafts.insert(keys[0].resource, kept)),
@@ -104,7 +100,7 @@ impl Committer {
     }
 
     fn keep_leased(&self, written: impl Iterator<Item = (u128, Box<Draft>)>, now: Timestamp) {
-        let mut leased = self.leased();
+        let mut leased = lock(&self.leased);
         for (resource, mut draft) in written {
             draft.requests.retain(|request| request.is_leased(now));
             draft.requests.truncate(1);

@@ -1,7 +1,7 @@
 //! The ledger of a worker that has no store.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use stackhand_protocol::Timestamp;
@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::packed::Packable;
 use super::resource::Resource;
 use super::{Decision, Due, Entry, Event, Key, Outputs, Phase, Wanted, machine};
-use crate::StepKind;
+use crate::{StepKind, lock};
 
 pub(super) struct Memory {
     capacity: usize,
@@ -45,12 +45,8 @@ impl Memory {
         Self { capacity, state: Mutex::default() }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn apply(&self, key: Key, event: &Event) -> (Decision, Option<Key>) {
-        let state = &mut *self.lock();
+        let state = &mut *lock(&self.state);
         let (resource, entries) = state.resources.entry(key.resource).or_default();
         let slot = state.entries.entry(key).or_insert_with(|| {
             *entries += 1;
@@ -85,7 +81,7 @@ impl Memory {
     }
 
     pub(super) fn due(&self, wanted: &Wanted<'_>, limit: usize) -> Vec<Due> {
-        let (state, now) = (self.lock(), Timestamp::now());
+        let (state, now) = (lock(&self.state), Timestamp::now());
         let due_at = |entry: &Entry| {
             let schedule = entry.schedule();
             match wanted {
@@ -112,19 +108,19 @@ impl Memory {
     }
 
     pub(super) fn entry(&self, key: Key) -> Option<Entry> {
-        self.lock().entries.get(&key)?.entry.copy()
+        lock(&self.state).entries.get(&key)?.entry.copy()
     }
 
     pub(super) fn body(&self, key: Key) -> Option<Bytes> {
-        self.lock().unfinished.get(&key)?.body.clone()
+        lock(&self.state).unfinished.get(&key)?.body.clone()
     }
 
     pub(super) fn outputs(&self, resource: u128) -> Option<Outputs> {
-        self.lock().resources.get(&resource)?.0.copy().outputs
+        lock(&self.state).resources.get(&resource)?.0.copy().outputs
     }
 
     pub(super) fn nearest_deadline(&self) -> Option<Timestamp> {
-        let state = self.lock();
+        let state = lock(&self.state);
         state
             .unfinished_entries()
             .filter(|(_, entry)| entry.reply.is_none())
@@ -135,7 +131,7 @@ impl Memory {
     pub(super) async fn finished(&self, key: Key) -> Option<String> {
         let (watcher, finished) = oneshot::channel();
         {
-            let mut state = self.lock();
+            let mut state = lock(&self.state);
             match state.unfinished.get_mut(&key) {
                 Some(unfinished) => unfinished.watchers.push(watcher),
                 None => return state.entries.get(&key)?.entry.copy()?.send_error().map(str::to_owned),

@@ -27,6 +27,7 @@ pub(super) static CALLER: LazyLock<Url> =
 
 /// Whether an endpoint hands over the reply, so that there is nothing to send.
 pub(crate) fn is_inline(url: &ResponseUrl) -> bool {
+    // The host settles nearly every case, and unlike an origin it is not copied.
     url.expose().host_str() == CALLER.host_str() && url.expose().origin() == CALLER.origin()
 }
 
