@@ -1,5 +1,10 @@
 use std::process::ExitCode;
 
+/// The C library's takes a quarter of a busy worker's time. On ARM, jemalloc would tie the binary to a page size.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> std::io::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let status = runtime.block_on(stackhand::App::new().run());

@@ -18,6 +18,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 use stackhand::{App, Call, Handler, HandlerLimits, HandlerResult, Object, Outcome, async_trait};
 
+/// As in the program that is installed.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 /// Adds `A` and `B`, after `SleepMs`.
 struct Adder;
 

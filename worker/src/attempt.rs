@@ -158,19 +158,18 @@ async fn keep_lease(
     lease_end: &watch::Sender<Moment>,
 ) -> &'static str {
     let renew = async || {
-        let mut pause = claim.lease / 4;
         loop {
-            sleep(pause).await;
             let asked_at = Moment::now();
             match context.ledger.apply(key, Event::Renew(with_output())).await {
                 Ok(Decision::Noted) => return Some(asked_at),
                 Ok(_) => return None,
-                Err(_) => pause = claim.lease / 30,
+                Err(_) => sleep(claim.lease / 30).await,
             }
         }
     };
     loop {
         let end = *lease_end.borrow();
+        sleep_until(end.steady.min(Instant::now() + claim.lease / 4)).await;
         match timeout_at(end.steady, renew()).await {
             Ok(Some(asked_at)) => drop(lease_end.send_replace(local_end(claim, asked_at))),
             Ok(None) => return "the request was failed or taken over",

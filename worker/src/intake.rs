@@ -7,8 +7,9 @@ use stackhand_protocol::Backoff;
 use stackhand_transport::{Consumer, Delivery, Error};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::admission_order::AdmissionOrder;
 use crate::context::Context;
-use crate::message;
+use crate::message::Message;
 
 /// Another queue may have taken the slots that a fetch was made for. After this long the
 /// messages go to the ledger without one, where their deadlines are watched.
@@ -23,13 +24,13 @@ pub(crate) async fn run(
 ) -> Box<dyn Consumer> {
     let queue = &context.queues[index];
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-    let mut last_error = None;
+    let (mut last_error, mut order) = (None, AdmissionOrder::default());
     while let Some(fetched) = context.draining.run_until_cancelled(fetch(&context, &mut *consumer)).await {
         match fetched {
             Ok(deliveries) => {
                 backoff.reset();
                 last_error = None;
-                start(&context, index, deliveries).await;
+                start(&context, index, deliveries, &mut order).await;
             }
             Err(error) => {
                 if last_error.replace(error.clone()).as_ref() != Some(&error) {
@@ -66,16 +67,13 @@ async fn fetch(context: &Context, consumer: &mut dyn Consumer) -> Result<Vec<Del
     }
 }
 
-async fn start(context: &Arc<Context>, index: usize, deliveries: Vec<Delivery>) {
+async fn start(context: &Arc<Context>, index: usize, deliveries: Vec<Delivery>, order: &mut AdmissionOrder) {
     let patience = Instant::now() + SLOT_PATIENCE;
     for delivery in deliveries {
         let held = context.held_messages.clone().try_acquire_owned().ok();
         let slot =
             timeout_at(patience, context.slots.clone().acquire_owned()).await.ok().and_then(Result::ok);
-        let context = context.clone();
-        context.jobs.clone().spawn(async move {
-            message::handle(&context, index, delivery, slot).await;
-            drop(held);
-        });
+        let message = Box::new(Message::new(context.clone(), index, delivery, held));
+        message.start(slot, order);
     }
 }

@@ -10,6 +10,7 @@ use stackhand_store::ledger::{Arrival, Claim, Decision, Dispatch, Event, Grant, 
 use stackhand_transport::Attributes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout};
+use uuid::Uuid;
 
 use crate::call_limit::{self, Reservation};
 use crate::context::Context;
@@ -32,11 +33,13 @@ pub(crate) struct Job {
     context: Arc<Context>,
     key: Key,
     claim: Claim,
-    _slot: Option<OwnedSemaphorePermit>,
+    slot: Option<OwnedSemaphorePermit>,
     handler_call: Option<Reservation>,
     isolation: Option<OwnedSemaphorePermit>,
     /// Why the message must be dead-lettered, where no store has done that.
     dead_letter: Option<String>,
+    /// That the reply has arrived.
+    unreported: Option<Event>,
 }
 
 impl Job {
@@ -49,7 +52,7 @@ impl Job {
     ) -> Self {
         let handler_call = slot.as_ref().and_then(|_| context.reserve_call(resource_type).ok());
         let claim = Claim {
-            id: fastrand::u64(..),
+            id: new_claim_id(),
             worker: context.name.clone(),
             lease: context.settings.lease,
             max_attempts: context.settings.max_attempts as u32,
@@ -61,10 +64,11 @@ impl Job {
             context,
             key,
             claim,
-            _slot: slot,
+            slot,
             handler_call: handler_call.flatten(),
             isolation: None,
             dead_letter: None,
+            unreported: None,
         }
     }
 
@@ -72,20 +76,40 @@ impl Job {
         self.claim.room != Room::None
     }
 
-    pub(crate) async fn admit(&mut self, arrival: Arc<Arrival>, request: Option<Arc<Request>>) -> Ending {
-        self.drive(Event::Admit(self.claim.clone(), arrival), request, None).await
+    pub(crate) fn key(&self) -> Key {
+        self.key
     }
 
-    /// `decided` is dropped once the entry is no longer due.
+    /// `decided` is told once the ledger has the request. [`conclude`](Self::conclude) must follow.
+    pub(crate) async fn admit(
+        &mut self,
+        arrival: Arc<Arrival>,
+        request: Option<Arc<Request>>,
+        decided: Option<oneshot::Sender<()>>,
+    ) -> Ending {
+        self.drive(Event::Admit(self.claim.clone(), arrival), request, decided).await
+    }
+
+    /// `decided` is told once the entry is no longer due.
     pub(crate) async fn resume(mut self, decided: oneshot::Sender<()>) {
         self.drive(Event::Resume(self.claim.clone()), None, Some(decided)).await;
-        self.end_call();
+        self.conclude().await;
     }
 
-    /// Frees the slot.
-    pub(crate) fn into_dead_letter(mut self) -> Option<String> {
+    /// Returns why the message must be dead-lettered, if it must.
+    pub(crate) fn leave_slot(&mut self) -> Option<String> {
         self.end_call();
-        self.dead_letter
+        self.slot = None;
+        self.dead_letter.take()
+    }
+
+    /// Tells a store that the reply has arrived. That takes neither the slot nor the message: if it
+    /// is lost, the reply is only sent again.
+    pub(crate) async fn conclude(&mut self) {
+        self.leave_slot();
+        while let Some(sent) = self.unreported.take() {
+            self.drive(sent, None, None).await;
+        }
     }
 
     async fn drive(
@@ -97,7 +121,9 @@ impl Job {
         loop {
             let is_handing_back = matches!(event, Event::HandBack(..));
             let Some((decision, asked_at)) = self.tell_ledger(event).await else { return Ending::Abandoned };
-            decided.take();
+            if let Some(decided) = decided.take() {
+                let _ = decided.send(());
+            }
             let next = match decision {
                 Decision::Run(grant) => Some(self.run(grant, request.clone(), asked_at).await),
                 Decision::Send(dispatch) => self.send(&dispatch).await,
@@ -110,6 +136,10 @@ impl Job {
                 Decision::Unknown => None,
             };
             let Some(next) = next else { return Ending::Abandoned };
+            if next.is_delivery() && self.context.ledger.is_durable() {
+                self.unreported = Some(next);
+                return Ending::Finished { undelivered: None };
+            }
             event = next;
         }
     }
@@ -217,6 +247,12 @@ impl Job {
         let subject = Some(dispatch.subject.clone());
         message::file_dead_letter(&self.context, &dispatch.queue, subject, reason, &attributes, &body).await
     }
+}
+
+/// From the system's generator. One that is seeded by the clock can give two workers the same id, and both would run.
+fn new_claim_id() -> u64 {
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    high ^ low
 }
 
 fn note_outcome(Dispatch { subject, reply, .. }: &Dispatch) {

@@ -5,6 +5,7 @@
 //!
 //! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
 
+mod admission_order;
 mod allow_list;
 mod attempt;
 mod call_limit;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stackhand_protocol::{Subject, Timestamp};
+use stackhand_protocol::{Request, Subject, Timestamp};
 use stackhand_store::dead_letters::DeadLetter;
-use stackhand_store::ledger::Key;
+use stackhand_store::ledger::{Arrival, Key};
 use stackhand_transport::{Attributes, Delivery};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
+use crate::admission_order::{AdmissionOrder, Ticket};
 use crate::context::{Context, request_span};
 use crate::job::{Ending, Job};
 use crate::metrics;
@@ -18,64 +19,85 @@ use crate::reading::{self, Reading};
 /// Keeps a message that cannot be handled just now from going round in a hot loop.
 const RELEASE_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn handle(
-    context: &Arc<Context>,
+pub(crate) struct Message {
+    context: Arc<Context>,
+    /// Its queue's place in the settings.
     index: usize,
     delivery: Delivery,
-    slot: Option<OwnedSemaphorePermit>,
-) {
-    let mut message =
-        Box::new(Message { context, queue: &context.queues[index], delivery, seen_at: Timestamp::now() });
-    let (arrival, request, unreadable) = match reading::read(context, index, &message.delivery) {
-        Reading::Valid(arrival, request) => (arrival, Some(request), None),
-        Reading::Answerable(arrival, why) => (arrival, None, Some(why)),
-        Reading::Hopeless(subject, why) => {
-            let span = subject
-                .as_ref()
-                .map_or_else(tracing::Span::none, |subject| request_span(&subject.request_id));
-            return Box::pin(message.dead_letter(subject.map(|subject| *subject), &why))
-                .instrument(span)
-                .await;
-        }
-    };
-    let (key, subject) = (Key::of(&arrival.subject), &arrival.subject);
-    let span = request_span(&subject.request_id);
-    let work = async {
-        let mut job =
-            Job::new(context.clone(), key, &subject.resource_type, slot.filter(|_| request.is_some()));
-        let ending = job.admit(arrival.clone(), request).await;
-        let poison = job.into_dead_letter();
+    seen_at: Timestamp,
+    _held: Option<OwnedSemaphorePermit>,
+}
+
+impl Message {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        index: usize,
+        delivery: Delivery,
+        held: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        Self { context, index, delivery, seen_at: Timestamp::now(), _held: held }
+    }
+
+    /// Reads the message at once, to give it its place, and leaves the rest to a task.
+    pub(crate) fn start(self: Box<Self>, slot: Option<OwnedSemaphorePermit>, order: &mut AdmissionOrder) {
+        let jobs = self.context.jobs.clone();
+        let (arrival, request) = match reading::read(&self.context, self.index, &self.delivery) {
+            Reading::Valid(arrival, request) => (arrival, Ok(request)),
+            Reading::Answerable(arrival, why) => (arrival, Err(why)),
+            Reading::Hopeless(subject, why) => {
+                let span = subject
+                    .as_ref()
+                    .map_or_else(tracing::Span::none, |subject| request_span(&subject.request_id));
+                let work = async move { self.dead_letter(subject.map(|subject| *subject), &why).await };
+                return drop(jobs.spawn(work.instrument(span)));
+            }
+        };
+        let (key, subject) = (Key::of(&arrival.subject), &arrival.subject);
+        let job =
+            Job::new(self.context.clone(), key, &subject.resource_type, slot.filter(|_| request.is_ok()));
+        let span = request_span(&subject.request_id);
+        jobs.spawn(self.handle(job, order.ticket(key), arrival, request).instrument(span));
+    }
+
+    /// In place of a `request`, there may be why it cannot be read.
+    async fn handle(
+        mut self: Box<Self>,
+        mut job: Job,
+        ticket: Ticket,
+        arrival: Arc<Arrival>,
+        request: Result<Arc<Request>, String>,
+    ) {
+        let (request, unreadable) = (request.as_ref().ok().cloned(), request.err());
+        let ending = match ticket.turn().await {
+            None => Ending::Abandoned,
+            admitted => job.admit(arrival.clone(), request, admitted).await,
+        };
+        let (poison, is_durable) = (job.leave_slot(), self.context.ledger.is_durable());
         let undelivered = match ending {
-            Ending::Abandoned => return message.release().await,
+            Ending::Abandoned => return self.release().await,
+            // The store has the request in hand, and `ops resend` can send its reply again.
+            Ending::Finished { .. } | Ending::Parked if is_durable => None,
             Ending::Finished { undelivered } => undelivered,
-            Ending::Parked if context.ledger.is_durable() => None,
             // A ledger in memory dies with the process, so the broker keeps the message meanwhile.
             Ending::Parked => {
-                message.delivery.set_aside();
-                match context.halting.run_until_cancelled(context.ledger.released(key)).await {
+                self.delivery.set_aside();
+                let released = self.context.ledger.released(job.key());
+                match self.context.halting.run_until_cancelled(released).await {
                     Some(undelivered) => undelivered,
-                    None => return message.release().await,
+                    None => return self.release().await,
                 }
             }
         };
-        // Without a store there is no `ops resend`, so the message is what is kept.
-        let undelivered = undelivered.filter(|_| !context.ledger.is_durable());
-        match unreadable.or(poison).or(undelivered.map(|why| format!("the reply was not delivered: {why}"))) {
-            Some(why) => Box::pin(message.dead_letter(Some(subject.clone()), &why)).await,
-            None => message.ack().await,
-        }
-    };
-    work.instrument(span).await;
-}
+        let undelivered = undelivered.map(|why| format!("the reply was not delivered: {why}"));
+        let settle = async {
+            match unreadable.or(poison).or(undelivered) {
+                Some(why) => Box::pin(self.dead_letter(Some(arrival.subject.clone()), &why)).await,
+                None => self.ack().await,
+            }
+        };
+        tokio::join!(settle, job.conclude());
+    }
 
-struct Message<'a> {
-    context: &'a Context,
-    queue: &'a str,
-    delivery: Delivery,
-    seen_at: Timestamp,
-}
-
-impl Message<'_> {
     async fn ack(self: Box<Self>) {
         if let Err(error) = self.delivery.ack().await {
             tracing::warn!(%error, "the message was not acknowledged, and will come again as a duplicate");
@@ -90,7 +112,8 @@ impl Message<'_> {
 
     /// Into the store where there is one, since it encrypts and can be listed; else to the broker.
     async fn dead_letter(self: Box<Self>, subject: Option<Subject>, reason: &str) {
-        let (context, queue) = (self.context, self.queue);
+        let context = &self.context.clone();
+        let queue = &context.queues[self.index];
         if context.store.is_none() {
             return match self.delivery.dead_letter(reason).await {
                 Ok(()) => note_dead_letter(queue, reason),

@@ -79,6 +79,11 @@ pub enum Event {
 }
 
 impl Event {
+    /// Whether it says no more than that the reply has arrived everywhere.
+    pub fn is_delivery(&self) -> bool {
+        matches!(self, Self::Sent(_, results) if results.iter().all(|(_, result)| *result == SendResult::Delivered))
+    }
+
     /// The message that it brings.
     pub(super) fn body(&self) -> Option<Bytes> {
         if let Self::Admit(_, arrival) = self { Some(arrival.body.clone()) } else { None }

@@ -21,6 +21,11 @@ impl Key {
         }
     }
 
+    /// The same for all requests of a resource.
+    pub fn resource(self) -> u128 {
+        self.resource
+    }
+
     /// Ids hold no control character, so a line break keeps the two apart.
     pub(super) fn resource_of(stack_id: &str, logical_id: &str) -> u128 {
         hash(&format!("{stack_id}\n{logical_id}"))

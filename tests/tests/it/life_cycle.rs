@@ -29,6 +29,7 @@ with_each_ledger! {
     case_18_the_same_request_twice_runs_once_and_answers_both
     a_delete_gets_the_real_id_of_a_create_whose_reply_never_arrived
     a_create_older_than_a_handled_delete_is_not_run
+    requests_of_a_resource_that_are_fetched_together_run_in_the_order_of_their_queue
     a_request_past_its_deadline_on_arrival_is_not_run
     a_request_that_expires_waiting_for_its_resource_is_failed
     a_failure_is_replayed_until_its_deadline_and_run_afresh_after
@@ -173,7 +174,28 @@ async fn case_18_the_same_request_twice_runs_once_and_answers_both(pool: Pool) {
     let reply = pool.engine.reply(&request).await;
     assert_eq!(pool.engine.reply(&twin).await, reply);
     assert_eq!(pool.ask(&latecomer).await, reply);
-    assert_eq!(pool.sandbox.journal("start").len(), 1);
+    let calls = pool.sandbox.journal("start");
+    assert_eq!(calls.len(), 1, "{calls:?}");
+}
+
+async fn requests_of_a_resource_that_are_fetched_together_run_in_the_order_of_their_queue(pool: Pool) {
+    pool.broker.declare().await;
+    let create = pool.engine.ros(json!({}));
+    let update = json!({
+        "RequestType": "Update",
+        "PhysicalResourceId": "thing",
+        "ResourceProperties": pool.sandbox.journalled(json!({})),
+    });
+    let updates: Vec<_> = (0..40).map(|_| pool.engine.after(&create, update.clone())).collect();
+    for update in &updates {
+        pool.broker.publish(update).await;
+    }
+    let _worker = pool.worker("").await;
+    for update in &updates {
+        assert_eq!(pool.engine.reply(update).await["Status"], "SUCCESS");
+    }
+    let ids = |all: &[Value]| all.iter().map(|one| one["RequestId"].clone()).collect::<Vec<_>>();
+    assert_eq!(ids(&pool.sandbox.journal("start")), ids(&updates));
 }
 
 async fn a_create_older_than_a_handled_delete_is_not_run(pool: Pool) {

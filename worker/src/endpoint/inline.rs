@@ -75,10 +75,11 @@ pub(super) async fn answer(
     let key = Key::of(&subject);
     let slot = context.slots.clone().try_acquire_owned().ok().filter(|_| !is_draining);
     let mut job = Job::new(context.clone(), key, &subject.resource_type, slot);
+    let jobs = context.jobs.clone();
     // A task of its own, so that a caller who hangs up does not cut the handler short.
     let work = async move {
-        let ending = job.admit(Arc::new(arrival), Some(Arc::new(request))).await;
-        job.into_dead_letter();
+        let ending = job.admit(Arc::new(arrival), Some(Arc::new(request)), None).await;
+        jobs.spawn(async move { job.conclude().await }.in_current_span());
         ending
     };
     if let Ok(Ending::Abandoned) | Err(_) = context.jobs.spawn(work.in_current_span()).await {

@@ -140,7 +140,8 @@ async fn a_fifo_queue_with_a_delay_keeps_the_order_of_a_resource() {
             "ResourceProperties": script,
         });
         let id = api.submit(update).await;
-        eventually("the publish", async || api.show(&id).await.to_string().to_lowercase().find("published"))
+        // Publishes that overlap may reach the queue in either order.
+        eventually("the publish", async || api.show(&id).await["Timeline"].to_string().find("published"))
             .await;
         ids.push(id);
     }
