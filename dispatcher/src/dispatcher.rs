@@ -197,7 +197,12 @@ impl Dispatcher {
                 () = sleep_until(until) => true,
                 () = self.stopped() => true,
             };
-            let found = self.find(request_id, stack_id).await;
+            let found = match waiter.finished().filter(|_| stack_id.is_none()) {
+                Some(finished) => {
+                    self.store().with_entry(Operation::clone(&finished)).await.map_err(Problem::from)
+                }
+                None => self.find(request_id, stack_id).await,
+            };
             if is_last_look || is_final(&found) {
                 return found;
             }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use stackhand_protocol::trace::Span;
-use stackhand_protocol::{Dialect, Request, Timestamp, fields};
+use stackhand_protocol::{Dialect, Request, ServiceToken, Timestamp, fields};
 use stackhand_store::operations::{Event, Operation, Verdict};
 use stackhand_transport::{Attributes, Error, Message, Published, Publisher};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use crate::dispatcher::{OPERATION_SPAN, request_span};
@@ -19,6 +20,9 @@ const TICK: Duration = Duration::from_millis(200);
 const BATCH: usize = 256;
 /// While a broker is down, retrying all that waits for it would crowd replies out of the store.
 const BATCH_AFTER_FAILURE: usize = 8;
+/// A confirm is written down this late, since a quick reply saves the write. If the dispatcher dies
+/// meanwhile, the request is published again, which a queue's consumers must expect anyway.
+const CONFIRM_LINGER: Duration = Duration::from_millis(500);
 
 impl Dispatcher {
     /// Takes up what failed to publish, found no room, or was left by a dispatcher that died.
@@ -54,23 +58,45 @@ impl Dispatcher {
         let dispatcher = self.clone();
         let publish = async move {
             // The operation is still in the outbox then, and is published again, as a duplicate at worst.
-            if let Err(error) = dispatcher.publish(operation, request).await {
+            if let Err(error) = dispatcher.publish_and_note(&operation, request, permit).await {
                 tracing::warn!(%error, "the outbox could not be updated");
             }
-            drop(permit);
         };
         self.0.tasks.spawn(publish.in_current_span());
     }
 
-    async fn publish(&self, operation: Operation, request: Option<Request>) -> stackhand_store::Result<()> {
+    async fn publish_and_note(
+        &self,
+        operation: &Operation,
+        request: Option<Request>,
+        permit: OwnedSemaphorePermit,
+    ) -> stackhand_store::Result<()> {
+        let request_id = &operation.subject.request_id;
+        let mut waiter = self.store().waiter(request_id);
+        let event = Box::pin(self.publish(operation, request)).await?;
+        if matches!(event, Event::Published) && is_queue_or_topic(&operation.token) {
+            drop(permit);
+            self.0.stopping.run_until_cancelled(timeout(CONFIRM_LINGER, waiter.woken())).await;
+            if waiter.finished().is_some_and(|finished| !finished.is_being_published()) {
+                return Ok(());
+            }
+        }
+        self.apply(request_id, event).await.map(drop)
+    }
+
+    /// Returns the event that says how it went.
+    async fn publish(
+        &self,
+        operation: &Operation,
+        request: Option<Request>,
+    ) -> stackhand_store::Result<Event> {
         let Operation { subject, token, deadline, traceparent, http_config, publish_error, .. } = operation;
-        let request_id = subject.request_id.clone();
         let request = match request {
             Some(request) => request,
-            None => self.load_request(&request_id, subject.dialect).await?,
+            None => self.load_request(&subject.request_id, subject.dialect).await?,
         };
-        let span = Span::new(traceparent.as_deref(), &subject, OPERATION_SPAN);
-        let traceparent = span.map(|span| span.traceparent()).or(traceparent);
+        let span = Span::new(traceparent.as_deref(), subject, OPERATION_SPAN);
+        let traceparent = span.map(|span| span.traceparent()).or_else(|| traceparent.clone());
         let message = Message {
             body: self.message_body(&request, deadline.at).into(),
             attributes: Attributes {
@@ -78,16 +104,17 @@ impl Dispatcher {
                 sent_at: Some(deadline.sent_at),
                 traceparent,
             },
-            subject: Some(subject),
-            http_config,
+            subject: Some(subject.clone()),
+            http_config: http_config.clone(),
         };
-        let event = match self.0.transports.publish(&token, &message).await {
+        drop(request);
+        Ok(match self.0.transports.publish(token, &message).await {
             Ok(published) => {
                 metrics::publish("confirmed");
                 match published {
                     Published::Accepted => Event::Published,
                     Published::Answered(body) => {
-                        match self.apply(&request_id, Event::Answer(body)).await?.0 {
+                        match self.apply(&subject.request_id, Event::Answer(body)).await?.0 {
                             Verdict::Invalid(why) => {
                                 let error = format!("{token} answered, but not with a valid reply: {why}");
                                 Event::PublishFailed { error, lasting: true }
@@ -109,8 +136,7 @@ impl Dispatcher {
                 }
                 Event::PublishFailed { error, lasting: false }
             }
-        };
-        self.apply(&request_id, event).await.map(drop)
+        })
     }
 
     async fn load_request(&self, request_id: &str, dialect: Dialect) -> stackhand_store::Result<Request> {
@@ -124,4 +150,9 @@ impl Dispatcher {
         urls.inner.take_if(|_| request.subject().dialect == Dialect::CloudFormation);
         request.to_message(&urls)
     }
+}
+
+fn is_queue_or_topic(token: &ServiceToken) -> bool {
+    use ServiceToken::{MnsQueue, MnsTopic, Queue, Sns, Sqs, Topic};
+    matches!(token, Queue(_) | Topic(_) | Sqs(_) | Sns(_) | MnsQueue(_) | MnsTopic(_))
 }

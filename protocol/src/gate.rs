@@ -24,7 +24,7 @@ pub fn success(subject: &Subject, physical_id: Option<String>, data: Object, no_
     if check_physical_id(&physical_id, subject.dialect).is_err() {
         return failure(subject, "The handler succeeded, but its id cannot be used", Some(physical_id));
     }
-    let reply = Reply { status: Status::Success, physical_id, reason: None, data, no_echo };
+    let reply = Reply { status: Status::Success, physical_id, reason: None, data: data.into(), no_echo };
     match reply.size(subject) {
         ..=MAX_REPLY_BYTES => reply,
         size => failure(subject, &too_large(size, &reply.data), Some(reply.physical_id)),
@@ -58,7 +58,7 @@ pub fn failure(subject: &Subject, reason: &str, built: Option<String>) -> Reply 
         status: Status::Failed,
         physical_id,
         reason: Some(String::new()),
-        data: Object::new(),
+        data: Object::new().into(),
         no_echo: false,
     };
     reply.reason = Some(shorten(reason, MAX_REPLY_BYTES.saturating_sub(reply.size(subject))));

@@ -5,6 +5,9 @@ pub const MASK: &str = "*****";
 
 /// One line of text: colour codes and other control characters go, and line breaks become spaces.
 pub fn printable(text: &str) -> String {
+    if !text.contains(char::is_control) {
+        return text.trim().to_owned();
+    }
     let mut line = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {

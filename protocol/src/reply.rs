@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,7 +34,7 @@ pub struct Reply {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
     #[serde(default, skip_serializing_if = "Object::is_empty")]
-    pub(crate) data: Object,
+    pub(crate) data: Arc<Object>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) no_echo: bool,
 }
@@ -78,7 +79,7 @@ impl Reply {
     /// The values as they may be shown to anyone.
     pub fn masked_data(&self) -> Object {
         if !self.no_echo {
-            return self.data.clone();
+            return self.data().clone();
         }
         self.data.keys().map(|key| (key.clone(), Value::from(crate::redact::MASK))).collect()
     }
@@ -121,7 +122,9 @@ impl Reply {
             no_echo,
             data: &self.data,
         };
-        serde_json::to_vec(&body).expect("strings and JSON values always serialise")
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, &body).expect("strings and JSON values always serialise");
+        json
     }
 
     /// Reads what anyone posted as the answer to `subject`.

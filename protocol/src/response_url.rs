@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -11,7 +12,7 @@ pub const RESPONSES_PATH: &str = "/v1/responses/";
 /// A presigned URL. Whoever holds it can answer for the stack, so it prints as its origin alone.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct ResponseUrl(Url);
+pub struct ResponseUrl(Arc<Url>);
 
 impl ResponseUrl {
     const MAX_BYTES: usize = 8192;
@@ -22,14 +23,14 @@ impl ResponseUrl {
             return Err(format!("is longer than {} bytes", Self::MAX_BYTES));
         }
         match Url::parse(text) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self::new(url)),
             Ok(_) => Err("must be an http or https URL".to_owned()),
             Err(error) => Err(format!("is not a URL: {error}")),
         }
     }
 
     pub fn new(url: Url) -> Self {
-        Self(url)
+        Self(Arc::new(url))
     }
 
     /// The whole URL, signature included.

@@ -66,8 +66,8 @@ impl Source {
         }
     }
 
-    /// The conditions for its rows that are still open, and for those at rest. The first have one
-    /// index, by time, and the second one for each filter. No index has both.
+    /// The conditions for its rows that are still open, and for those at rest. Only the second have
+    /// an index for each filter, and no index has both.
     pub(crate) fn halves(self) -> [&'static str; 2] {
         match self {
             Self::Operations => ["expire_at IS NOT NULL", "expire_at IS NULL"],
@@ -183,23 +183,25 @@ impl Select {
     /// Only the filter that is likely to match the fewest rows may use its index. SQLite has no
     /// statistics, and would as soon walk every SUCCESS to find one stack.
     pub(crate) fn matching(source: Source, filter: &Filter) -> Self {
-        let (common_status, rare_status) = match filter.status.as_deref() {
-            common @ Some("SUCCESS") => (common, None),
-            rare => (None, rare),
-        };
+        let status = filter.status.as_deref();
+        let is_failed = status == Some("FAILED");
         let rarest_first = [
             (if source == Source::Operations { "id" } else { "request_id" }, filter.request_id.as_deref()),
             ("stack_id", filter.stack_id.as_deref()),
             ("stack_name", filter.stack_name.as_deref()),
-            ("status", rare_status),
+            ("status", status.filter(|_| is_failed)),
             ("resource_type", filter.resource_type.as_deref()),
-            ("status", common_status),
+            ("status", status.filter(|_| !is_failed)),
         ];
-        let mut query = Self::new(source.table(), &source.halves());
+        // Nothing that is pending is at rest.
+        let halves = &source.halves()[..if status == Some("PENDING") { 1 } else { 2 }];
+        let mut query = Self::new(source.table(), halves);
         for (column, value) in rarest_first {
             let Some(value) = value else { continue };
-            let off_index = if query.params.is_empty() { "" } else { " || ''" };
-            let value = query.bind(value.into());
+            let off_index = if query.conditions.is_empty() { "" } else { " || ''" };
+            // The index of failures serves only a statement that spells out its condition.
+            let value =
+                if is_failed && column == "status" { "'FAILED'".into() } else { query.bind(value.into()) };
             query.conditions += &format!(" AND {column}{off_index} = {value}");
         }
         query

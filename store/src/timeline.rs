@@ -53,8 +53,12 @@ impl Timeline {
         &self.0
     }
 
+    /// Forgets all but when steps of this kind were taken.
     pub(crate) fn keep_only(&mut self, kind: StepKind) {
-        self.0.retain(|step| step.kind == kind);
+        self.0.retain_mut(|step| {
+            (step.by, step.detail) = (None, None);
+            step.kind == kind
+        });
     }
 
     /// An empty `detail` is left out.

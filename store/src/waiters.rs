@@ -6,40 +6,59 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 use crate::lock;
+use crate::operations::Operation;
+
+/// The operation, once this process has finished it.
+type News = Option<Arc<Operation>>;
 
 #[derive(Default)]
-pub(crate) struct Waiters(Mutex<HashMap<String, watch::Sender<()>>>);
+pub(crate) struct Waiters(Mutex<HashMap<String, watch::Sender<News>>>);
 
 /// Interest in one request, which ends when this is dropped.
 pub struct Waiter {
     waiters: Arc<Waiters>,
     request_id: String,
-    signal: watch::Receiver<()>,
+    /// Present until the drop.
+    signal: Option<watch::Receiver<News>>,
 }
 
 impl Waiters {
     pub(crate) fn register(self: &Arc<Self>, request_id: &str) -> Waiter {
-        let signal = lock(&self.0).entry(request_id.to_owned()).or_default().subscribe();
+        let signal = Some(lock(&self.0).entry(request_id.to_owned()).or_default().subscribe());
         Waiter { waiters: self.clone(), request_id: request_id.to_owned(), signal }
     }
 
     pub(crate) fn wake(&self, request_id: &str) {
         if let Some(signal) = lock(&self.0).get(request_id) {
-            signal.send_replace(());
+            signal.send_modify(|_| {});
+        }
+    }
+
+    /// Spares its waiters a read.
+    pub(crate) fn hand_over(&self, finished: &Operation) {
+        if let Some(signal) = lock(&self.0).get(&finished.subject.request_id) {
+            signal.send_replace(Some(Arc::new(finished.clone())));
         }
     }
 
     /// For when notifications may have been missed.
     pub(crate) fn wake_all(&self) {
-        lock(&self.0).values().for_each(|signal| signal.send_replace(()));
+        lock(&self.0).values().for_each(|signal| signal.send_modify(|_| {}));
     }
 }
 
 impl Waiter {
     /// Returns when the request may have finished. Read it again to know.
     pub async fn woken(&mut self) {
-        // The sender lives as long as any receiver, so this cannot fail.
-        let _ = self.signal.changed().await;
+        if let Some(signal) = &mut self.signal {
+            // The sender lives as long as any receiver, so this cannot fail.
+            let _ = signal.changed().await;
+        }
+    }
+
+    /// The request's operation, if this process has finished it.
+    pub fn finished(&self) -> Option<Arc<Operation>> {
+        self.signal.as_ref()?.borrow().clone()
     }
 }
 
@@ -47,7 +66,7 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         let mut waiters = lock(&self.waiters.0);
         // Our receiver goes while the lock is held, so of two that leave together one sees zero.
-        self.signal = watch::channel(()).1;
+        self.signal = None;
         if waiters.get(&self.request_id).is_some_and(|signal| signal.receiver_count() == 0) {
             waiters.remove(&self.request_id);
         }

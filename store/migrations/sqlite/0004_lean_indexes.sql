@@ -1,5 +1,5 @@
 -- A row is written three times on its way, and each time into every index that covers it. So the
--- indexes for lists cover only rows that have come to rest, and one small index has the others.
+-- indexes for lists cover only rows that have come to rest. The others are few, and found by when they are due.
 
 CREATE INDEX IF NOT EXISTS operations_open
     ON operations (created_at) WHERE expire_at IS NOT NULL;
@@ -11,11 +11,9 @@ CREATE INDEX IF NOT EXISTS operations_at_rest_by_stack_name
     ON operations (stack_name, created_at) WHERE expire_at IS NULL AND stack_name IS NOT NULL;
 CREATE INDEX IF NOT EXISTS operations_at_rest_by_type
     ON operations (resource_type, created_at) WHERE expire_at IS NULL;
-CREATE INDEX IF NOT EXISTS operations_at_rest_by_status
-    ON operations (status, created_at) WHERE expire_at IS NULL;
+CREATE INDEX IF NOT EXISTS operations_at_rest_failed
+    ON operations (created_at) WHERE expire_at IS NULL AND status = 'FAILED';
 
-CREATE INDEX IF NOT EXISTS ledger_requests_open
-    ON ledger_requests (created_at) WHERE direct = 1 AND rescue_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_by_deadline
     ON ledger_requests (deadline_at) WHERE rescue_at IS NULL;
 CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_by_id
@@ -28,8 +26,8 @@ CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_by_stack_name
     ON ledger_requests (stack_name, created_at) WHERE direct = 1 AND rescue_at IS NULL AND stack_name IS NOT NULL;
 CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_by_type
     ON ledger_requests (resource_type, created_at) WHERE direct = 1 AND rescue_at IS NULL;
-CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_by_status
-    ON ledger_requests (status, created_at) WHERE direct = 1 AND rescue_at IS NULL;
+CREATE INDEX IF NOT EXISTS ledger_requests_at_rest_failed
+    ON ledger_requests (created_at) WHERE direct = 1 AND rescue_at IS NULL AND status = 'FAILED';
 
 DROP INDEX operations_by_time;
 DROP INDEX operations_by_stack;

@@ -50,38 +50,47 @@ async fn run(url: &str, sql: String) {
 fn cases() -> Vec<Case> {
     let text = |value: &str| Some(value.to_owned());
     let any = Filter::default;
-    let filters = [
-        (any(), "_by_time"),
-        (Filter { status: text("PENDING"), ..any() }, "status=?"),
-        (Filter { status: text("FAILED"), ..any() }, "status=?"),
-        (Filter { status: text("SUCCESS"), ..any() }, "status=?"),
-        (Filter { stack_id: text("s9"), ..any() }, "stack_id=?"),
-        (Filter { stack_name: text("n9"), ..any() }, "stack_name=?"),
-        (Filter { stack_name: text("unknown"), ..any() }, "stack_name=?"),
-        (Filter { resource_type: text("Rare"), ..any() }, "resource_type=?"),
-        (Filter { resource_type: text("Common"), ..any() }, "resource_type=?"),
-        (Filter { request_id: text("r9"), ..any() }, "id=?"),
-        (
-            Filter { stack_id: text("s9"), status: text("SUCCESS"), resource_type: text("Common"), ..any() },
-            "stack_id=?",
-        ),
-        (Filter { resource_type: text("Rare"), status: text("SUCCESS"), ..any() }, "resource_type=?"),
-        (Filter { resource_type: text("Common"), status: text("PENDING"), ..any() }, "status=?"),
-    ];
+    let filters = |open| {
+        [
+            (any(), "_by_time"),
+            (Filter { status: text("PENDING"), ..any() }, open),
+            (Filter { status: text("FAILED"), ..any() }, "_failed"),
+            (Filter { status: text("SUCCESS"), ..any() }, "_by_time"),
+            (Filter { stack_id: text("s9"), ..any() }, "stack_id=?"),
+            (Filter { stack_name: text("n9"), ..any() }, "stack_name=?"),
+            (Filter { stack_name: text("unknown"), ..any() }, "stack_name=?"),
+            (Filter { resource_type: text("Rare"), ..any() }, "resource_type=?"),
+            (Filter { resource_type: text("Common"), ..any() }, "resource_type=?"),
+            (Filter { request_id: text("r9"), ..any() }, "id=?"),
+            (
+                Filter {
+                    stack_id: text("s9"),
+                    status: text("SUCCESS"),
+                    resource_type: text("Common"),
+                    ..any()
+                },
+                "stack_id=?",
+            ),
+            (Filter { resource_type: text("Rare"), status: text("SUCCESS"), ..any() }, "resource_type=?"),
+            (Filter { resource_type: text("Common"), status: text("PENDING"), ..any() }, open),
+            (Filter { resource_type: text("Common"), status: text("FAILED"), ..any() }, "_failed"),
+        ]
+    };
     // "2500000:r25000", half way down.
     let middle: Cursor = "MjUwMDAwMDpyMjUwMDA".parse().unwrap();
     let slice = || vec![Param::from(2_000_000_i64), 2_010_000_i64.into()];
     let mut cases = Vec::new();
     let mut add = |sql: &str, params, key| cases.push(Case { sql: sql.to_owned(), params, key });
     for source in Source::BOTH {
-        for (filter, key) in &filters {
+        let open = if source == Source::Operations { "operations_open" } else { "ledger_requests_to_rescue" };
+        for (filter, key) in &filters(open) {
             for after in [None, Some(&middle)] {
                 let (sql, params) = Select::matching(source, filter).statement(after, 50);
                 add(&sql, params, *key);
             }
         }
         add(&traffic::tally_query(source), slice(), "created_at>?");
-        add(&traffic::pending_query(source), vec![0_i64.into(), (ROWS * 100).into()], "_open");
+        add(&traffic::pending_query(source), vec![0_i64.into(), (ROWS * 100).into()], open);
         add(
             &traffic::reach_query(source),
             vec![0_i64.into(), (ROWS * 100).into(), 500_i64.into()],
@@ -113,9 +122,10 @@ async fn sqlite_searches_the_narrowest_index_and_never_sorts_a_whole_list() {
         let is_list = case.sql.contains("id DESC") && case.key != "id=?";
         let scans =
             plan.iter().any(|line| matches!(line.as_str(), "SCAN operations" | "SCAN ledger_requests"));
-        // A part is one page long, so sorting that is no waste.
+        // A part is one page long, and open requests are few, so sorting those is no waste.
+        let is_short = |rows: &str| rows == "SCAN part" || rows.contains("ledger_requests_to_rescue");
         let sorts =
-            plan.windows(2).any(|pair| pair[0] != "SCAN part" && pair[1].contains("B-TREE FOR ORDER BY"));
+            plan.windows(2).any(|pair| !is_short(&pair[0]) && pair[1].contains("B-TREE FOR ORDER BY"));
         let is_wasteful = scans || is_list && sorts;
         let uses_key = plan.iter().any(|line| line.contains(case.key));
         assert!(uses_key && !is_wasteful, "{}\n{plan:#?}", case.sql);

@@ -1,54 +1,24 @@
 //! Applies a batch of events to the ledger in the database.
-//!
-//! Whoever holds a lease is likely to write next, so what such a commit wrote is kept, and the next
-//! starts from it without a read. That is safe because a write holds only if its version still stands.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use bytes::Bytes;
 use stackhand_protocol::Timestamp;
 
+use super::draft::{Draft, Request};
 use super::key::resource_id;
+use super::presumptions::{Drafts, Presumed, Presumptions};
 use super::resource::Resource;
 use super::rows::{self, REQUESTS, RESOURCES};
-use super::{Decision, Entry, Event, Key, Phase, machine};
+use super::{Decision, Event, Key};
 use crate::batch::{Commit, Results};
 use crate::sql::Session;
 use crate::{Core, Result, lock};
 
-const TIDY_EVERY: Duration = Duration::from_secs(1);
-
 pub(super) struct Committer {
     core: Arc<Core>,
-    leased: Mutex<Leased>,
+    presumptions: Mutex<Presumptions>,
 }
-
-#[derive(Default)]
-struct Leased {
-    by_resource: HashMap<u128, Box<Draft>>,
-    tidy_at: Option<Timestamp>,
-}
-
-/// A resource and some of its requests, as a batch's commands change them.
-struct Draft {
-    version: i64,
-    resource: Result<Resource>,
-    requests: Vec<Request>,
-    /// Whether this batch read it. If not, another process may have changed it.
-    is_fresh: bool,
-}
-
-struct Request {
-    key: Key,
-    entry: Result<Option<Entry>>,
-    /// Set if this batch made the entry, with its message if it has one.
-    admitted: Option<Option<Bytes>>,
-    is_changed: bool,
-}
-
-type Drafts = HashMap<u128, Box<Draft>>;
 
 impl Commit for Committer {
     type Command = (Key, Event);
@@ -58,14 +28,21 @@ impl Commit for Committer {
         if let Event::Admit(_, arrival) = event { arrival.body.len() } else { 0 }
     }
 
+    fn can_wait((_, event): &Self::Command) -> bool {
+        event.is_delivery()
+    }
+
     async fn commit(&self, commands: &[Self::Command]) -> Result<Results<Self::Output>> {
         let mut session = self.core.db.for_commit().await?;
-        let (mut drafts, now) = self.load(&mut session, commands).await?;
+        let (mut drafts, [earliest, latest]) = self.load(&mut session, commands).await?;
         let apply = |(key, event): &Self::Command| {
+            // A Delete gets its Create's id if it was sent between these two times, so both err outward.
+            let now = if matches!(event, Event::Admit(..)) { earliest } else { latest };
             drafts.get_mut(&key.resource).expect("every command's resource is loaded").apply(*key, event, now)
         };
         let results: Vec<_> = commands.iter().map(apply).collect();
         let won = self.save(&mut session, &drafts).await?;
+        session.set_aside();
         // What changed nothing has proved nothing, so it stands only on what was just read.
         let stands = |resource| {
             let draft: &Draft = &drafts[&resource];
@@ -73,55 +50,34 @@ impl Commit for Committer {
         };
         let results = commands.iter().zip(results);
         let results = results.map(|((key, _), result)| stands(key.resource).then_some(result)).collect();
-        self.keep_leased(drafts.into_iter().filter(|(resource, _)| won.contains(resource)), now);
+        lock(&self.presumptions).learn(drafts, &won, latest);
         Ok(results)
     }
 }
 
 impl Committer {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        Self { core, leased: Mutex::default() }
+        Self { core, presumptions: Mutex::default() }
     }
 
-    /// Returns the drafts that are kept and have all that the commands need, and the keys to read.
-    fn take_leased(&self, commands: &[(Key, Event)]) -> (Drafts, Vec<Key>) {
-        let mut keys: Vec<_> = commands.iter().map(|(key, _)| *key).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let (mut leased, mut drafts, mut missing) =
-            (lock(&self.leased), Drafts::with_capacity(keys.len()), Vec::new());
-        for keys in keys.chunk_by(|a, b| a.resource == b.resource) {
-            match leased.by_resource.remove(&keys[0].resource) {
-                Some(kept) if keys == [kept.requests[0].key] => drop(drafts.insert(keys[0].resource, kept)),
-                _ => missing.extend(keys),
-            }
-        }
-        (drafts, missing)
-    }
-
-    fn keep_leased(&self, written: impl Iterator<Item = (u128, Box<Draft>)>, now: Timestamp) {
-        let mut leased = lock(&self.leased);
-        for (resource, mut draft) in written {
-            draft.requests.retain(|request| request.is_leased(now));
-            draft.requests.truncate(1);
-            let Some(request) = draft.requests.first_mut() else { continue };
-            (request.admitted, request.is_changed) = (None, false);
-            (draft.version, draft.is_fresh) = (draft.version + 1, false);
-            leased.by_resource.insert(resource, draft);
-        }
-        if leased.tidy_at.is_none_or(|at| at <= now) {
-            leased.by_resource.retain(|_, draft| draft.requests[0].is_leased(now));
-            leased.tidy_at = Some(now + TIDY_EVERY);
-        }
-    }
-
-    /// Asks the database even if every draft is kept, since only its clock counts.
+    /// Also returns the earliest and the latest time that it can be.
     async fn load(
         &self,
         session: &mut Session<'_>,
         commands: &[(Key, Event)],
-    ) -> Result<(Drafts, Timestamp)> {
-        let (keyring, (mut drafts, missing)) = (&self.core.keyring, self.take_leased(commands));
+    ) -> Result<(Drafts, [Timestamp; 2])> {
+        let Presumed { mut drafts, missing, is_busy } = lock(&self.presumptions).take(commands);
+        // Requests are ordered by when they were sent, and a clock that lags would cut that short.
+        let sent_at =
+            |event: &Event| if let Event::Admit(_, arrival) = event { arrival.sent_at } else { None };
+        if is_busy
+            && missing.is_empty()
+            && let Some(now) = self.core.db.estimate_time()
+            && commands.iter().all(|(_, event)| sent_at(event) <= Some(now[0]))
+        {
+            return Ok((drafts, now));
+        }
+        let keyring = &self.core.keyring;
         let resource_ids: Vec<_> = missing.iter().map(|key| resource_id(key.resource)).collect();
         let request_ids: Vec<_> = missing.iter().map(Key::to_string).collect();
         let wanted = vec![(&RESOURCES, resource_ids.clone()), (&REQUESTS, request_ids.clone())];
@@ -135,9 +91,9 @@ impl Committer {
                 Box::new(Draft { version, resource, requests: Vec::with_capacity(1), is_fresh: true })
             });
             let entry = snapshot.tables[1].get(&id).map(|(_, sealed)| rows::open_entry(keyring, &id, sealed));
-            draft.requests.push(Request { key, entry: entry.transpose(), admitted: None, is_changed: false });
+            draft.requests.push(Request::new(key, entry.transpose()));
         }
-        Ok((drafts, snapshot.now))
+        Ok((drafts, [snapshot.now; 2]))
     }
 
     /// Returns the resources that were written.
@@ -160,34 +116,5 @@ impl Committer {
         let won = session.save_with(&RESOURCES, resources, &REQUESTS, requests).await?;
         answered.into_iter().for_each(|request_id| self.core.waiters.wake(request_id));
         Ok(won.iter().filter_map(|id| u128::from_str_radix(id, 16).ok()).collect())
-    }
-}
-
-impl Draft {
-    fn apply(&mut self, key: Key, event: &Event, now: Timestamp) -> Result<(Decision, Option<Key>)> {
-        let request = self.requests.iter_mut().find(|request| request.key == key);
-        let request = request.expect("every command's entry is loaded");
-        let resource = self.resource.as_mut().map_err(|error| error.clone())?;
-        let entry = request.entry.as_mut().map_err(|error| error.clone())?;
-        let applied = machine::apply(key, resource, entry, event, now);
-        if applied.admitted {
-            request.admitted = Some(event.body());
-        }
-        request.is_changed |= applied.changed;
-        Ok((applied.decision, applied.wake))
-    }
-
-    fn is_changed(&self) -> bool {
-        self.requests.iter().any(|request| request.is_changed)
-    }
-}
-
-impl Request {
-    fn is_leased(&self, now: Timestamp) -> bool {
-        let Ok(Some(Entry { phase: Phase::Running(lease) | Phase::Replying(lease), .. })) = &self.entry
-        else {
-            return false;
-        };
-        now < lease.until
     }
 }

@@ -1,6 +1,6 @@
 //! The ledger of a worker that has no store.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Mutex;
 
 use bytes::Bytes;
@@ -17,11 +17,12 @@ pub(super) struct Memory {
     state: Mutex<State>,
 }
 
+/// The large maps are trees, since a hash table that sees this much turnover grows to thrice its content.
 #[derive(Default)]
 struct State {
     /// Each with the number of its entries.
-    resources: HashMap<u128, (Packable<Resource>, usize)>,
-    entries: HashMap<Key, Slot>,
+    resources: BTreeMap<u128, (Packable<Resource>, usize)>,
+    entries: BTreeMap<Key, Slot>,
     unfinished: HashMap<Key, Unfinished>,
     /// Oldest first. Each key is here once, from its first finish on.
     forgettable: VecDeque<Key>,

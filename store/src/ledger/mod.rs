@@ -1,6 +1,7 @@
 //! The ledger: what workers must remember. Claims, attempts, progress and replies.
 
 mod committer;
+mod draft;
 mod durable;
 mod entry;
 mod event;
@@ -8,6 +9,7 @@ mod key;
 mod machine;
 mod memory;
 mod packed;
+mod presumptions;
 mod resource;
 mod rows;
 #[cfg(test)]

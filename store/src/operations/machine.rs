@@ -106,6 +106,11 @@ pub(super) fn apply(stored: &mut Option<Operation>, event: &Event, now: Timestam
 }
 
 impl Operation {
+    /// Whether a publish has begun of which no end is recorded.
+    pub fn is_being_published(&self) -> bool {
+        self.publish_began_at.is_some()
+    }
+
     fn accept(new: &NewOperation, now: Timestamp) -> Self {
         let mut timeline = Timeline::default();
         timeline.push(now, StepKind::Accepted, None, "");
@@ -133,11 +138,8 @@ impl Operation {
             Event::Submit(new) if new.fingerprint == self.fingerprint => Verdict::Repeat,
             Event::Submit(_) => Verdict::Conflict,
             Event::Answer(body) => self.on_answer(body, now),
-            // The reply may well beat the broker's confirm.
-            Event::Published => {
-                let began_at = self.publish_began_at.take().unwrap_or(now);
-                self.timeline.push(began_at, StepKind::Published, None, &self.token.to_string());
-                (self.publish_at, self.publish_error) = (None, None);
+            Event::Published if is_pending || self.is_being_published() => {
+                self.note_published(now);
                 Verdict::Applied
             }
             _ if !is_pending => Verdict::Ignored,
@@ -165,7 +167,9 @@ impl Operation {
                 self.publish_at = Some(now);
                 Verdict::Applied
             }
-            Event::Expire | Event::TakeFromOutbox | Event::ReturnToOutbox => Verdict::Ignored,
+            Event::Expire | Event::TakeFromOutbox | Event::ReturnToOutbox | Event::Published => {
+                Verdict::Ignored
+            }
             Event::PublishFailed { error, lasting: true } => self.fail(error, now),
             Event::PublishFailed { error, lasting: false } => {
                 if self.publish_error.replace(error.clone()).as_ref() != Some(error) {
@@ -179,6 +183,12 @@ impl Operation {
             }
             Event::Conclude(reply) => self.finish(reply.clone(), now),
         }
+    }
+
+    fn note_published(&mut self, now: Timestamp) {
+        let began_at = self.publish_began_at.take().unwrap_or(now);
+        self.timeline.push(began_at, StepKind::Published, None, &self.token.to_string());
+        (self.publish_at, self.publish_error) = (None, None);
     }
 
     /// Workers suppress duplicates. A web endpoint has promised that only if its token says so.
@@ -196,7 +206,13 @@ impl Operation {
             Some(first) if *first == reply => Verdict::Repeat,
             _ if now >= self.deadline.at => Verdict::Late,
             Some(_) => Verdict::Conflict,
-            None => self.finish(reply, now),
+            None => {
+                // A reply is as good as a confirm, and may well come first.
+                if self.is_being_published() {
+                    self.note_published(now);
+                }
+                self.finish(reply, now)
+            }
         }
     }
 

@@ -138,12 +138,13 @@ impl Commit for Committer {
         }
         let rows = drafts.iter().filter_map(|(id, draft)| draft.row(keyring, id)).collect();
         let won = session.save(&OPERATIONS, rows).await?;
+        session.set_aside();
         let settle = |((id, _), result): (&Self::Command, Result<Self::Output>)| {
             if drafts[id.as_str()].changed && !won.contains(id) {
                 return None;
             }
-            if matches!(result, Ok((Verdict::Finished, _))) {
-                waiters.wake(id);
+            if let Ok((Verdict::Finished, Some(operation))) = &result {
+                waiters.hand_over(operation);
             }
             Some(result)
         };

@@ -1,5 +1,6 @@
 //! One way to talk to SQLite and PostgreSQL. Statements use `$1` and are otherwise plain SQL.
 
+mod clock;
 mod listen;
 mod migrate;
 mod save;
@@ -7,13 +8,17 @@ mod session;
 mod table;
 mod value;
 
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool, SqlitePool};
+use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool, Postgres, SqlitePool};
+use stackhand_protocol::Timestamp;
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 pub(crate) use migrate::SCHEMA_VERSION;
 pub(crate) use save::Write;
@@ -21,16 +26,20 @@ pub(crate) use session::Session;
 pub(crate) use table::Table;
 pub(crate) use value::{Param, Row};
 
+use self::clock::{Clock, Local};
 use self::session::Connection;
 use crate::batch::COMMITS_AT_ONCE;
 use crate::settings::Target;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// A statement that takes longer has met a dead connection or a database in trouble.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_CONNECTIONS: usize = 4;
 /// For the ledger and for operations.
 const COMMIT_CONNECTIONS: usize = 2 * COMMITS_AT_ONCE;
+/// A connection that has been idle for longer is tested before it is used.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 
 /// Every statement has an index. A plan that is cached while a table is still small would
 /// otherwise scan it for as long as the connection lives.
@@ -43,6 +52,11 @@ const COMMIT_SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan =
 pub(crate) struct Db {
     pool: Pool,
     migrated: OnceCell<()>,
+    /// The connections of the latest commits, and since when. The pool would spend a round trip on taking
+    /// each back, and hand out the coldest.
+    spares: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
+    saves: save::Statements,
+    clock: Mutex<Clock>,
 }
 
 enum Pool {
@@ -83,7 +97,8 @@ impl Db {
                 commits: postgres_pool(&options, COMMIT_CONNECTIONS, COMMIT_SETTINGS),
             },
         };
-        Self { pool, migrated: OnceCell::new() }
+        let (migrated, spares, saves, clock) = Default::default();
+        Self { pool, migrated, spares, saves, clock }
     }
 
     /// An expression for the database's clock, in milliseconds.
@@ -94,6 +109,11 @@ impl Db {
                 "CAST(floor(extract(epoch FROM statement_timestamp()) * 1000) AS BIGINT)"
             }
         }
+    }
+
+    /// The least and the most that the database's clock can show, if a load has read it lately.
+    pub(crate) fn estimate_time(&self) -> Option<[Timestamp; 2]> {
+        lock(&self.clock).estimate(Local::now())
     }
 
     /// A condition: `column` is among the texts in parameter `number`.
@@ -118,11 +138,27 @@ impl Db {
     async fn session(&self, is_for_commit: bool) -> Result<Session<'_>> {
         let connection = match self.ready().await? {
             Pool::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),
-            Pool::Postgres { queries, commits } => {
-                Connection::Postgres(if is_for_commit { commits } else { queries }.acquire().await?)
+            Pool::Postgres { queries, .. } if !is_for_commit => {
+                Connection::Postgres(queries.acquire().await?)
             }
+            Pool::Postgres { commits, .. } => Connection::Postgres(match self.take_spare().await {
+                Some(spare) => spare,
+                None => commits.acquire().await?,
+            }),
         };
         Ok(Session { db: self, connection })
+    }
+
+    async fn take_spare(&self) -> Option<PoolConnection<Postgres>> {
+        let (mut spare, since) = lock(&self.spares).pop()?;
+        if since.elapsed() < TRUSTED_IDLE
+            || matches!(timeout(CONNECT_TIMEOUT, spare.ping()).await, Ok(Ok(())))
+        {
+            return Some(spare);
+        }
+        // Back in the pool, a connection that does not answer would hold its place for ever.
+        drop(spare.detach());
+        None
     }
 
     /// Runs an INSERT, UPDATE or DELETE, and returns how many rows it changed.
@@ -131,13 +167,14 @@ impl Db {
     }
 
     pub(crate) async fn close(&self) {
+        lock(&self.spares).clear();
         let close = async {
             match &self.pool {
                 Pool::Sqlite(pool) => pool.close().await,
                 Pool::Postgres { queries, commits } => drop(tokio::join!(queries.close(), commits.close())),
             }
         };
-        let _ = tokio::time::timeout(Duration::from_secs(1), close).await;
+        let _ = timeout(Duration::from_secs(1), close).await;
     }
 
     async fn ready(&self) -> Result<&Pool> {
@@ -149,13 +186,11 @@ impl Db {
 fn postgres_pool(options: &PgConnectOptions, size: usize, settings: &'static str) -> PgPool {
     PgPoolOptions::new()
         .max_connections(size as u32)
-        .acquire_timeout(Duration::from_secs(5))
+        .acquire_timeout(CONNECT_TIMEOUT)
         .acquire_slow_threshold(Duration::MAX)
         .test_before_acquire(false)
         .before_acquire(|connection, meta| {
-            Box::pin(
-                async move { Ok(meta.idle_for < Duration::from_secs(1) || connection.ping().await.is_ok()) },
-            )
+            Box::pin(async move { Ok(meta.idle_for < TRUSTED_IDLE || connection.ping().await.is_ok()) })
         })
         .after_connect(move |connection, _| Box::pin(prepare(connection, settings)))
         .connect_lazy_with(options.clone().disable_statement_logging())

@@ -1,12 +1,13 @@
 //! Writes many versioned records in one commit, each only if nobody has changed it since it was read.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use sqlx::{AssertSqlSafe, Connection as _, SqliteConnection};
 
 use super::session::Connection;
 use super::{Param, Session, Table, value};
-use crate::Result;
+use crate::{Result, lock};
 
 /// A row to write.
 pub(crate) struct Write {
@@ -31,16 +32,19 @@ impl Write {
     }
 }
 
+/// The statement for each mix of shapes that has been written.
+pub(super) type Statements = Mutex<HashMap<Vec<Shape>, Arc<str>>>;
+
 /// One way to write rows of a table.
-#[derive(Clone, Copy)]
-struct Shape<'a> {
-    table: &'a Table,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    table: &'static Table,
     is_new: bool,
     /// Whether a row's own version decides. If not, its owner's has.
     is_guarded: bool,
 }
 
-impl Shape<'_> {
+impl Shape {
     fn columns(self) -> Vec<&'static str> {
         let fixed = if self.is_new { self.table.fixed } else { &[] };
         [&["id", "version", "state"], self.table.changing, fixed].concat()
@@ -75,7 +79,7 @@ fn join(parts: impl Iterator<Item = String>) -> String {
 
 impl Session<'_> {
     /// Writes each row that is still at the version that was read, and returns the ids of those.
-    pub(crate) async fn save(&mut self, table: &Table, rows: Vec<Write>) -> Result<HashSet<String>> {
+    pub(crate) async fn save(&mut self, table: &'static Table, rows: Vec<Write>) -> Result<HashSet<String>> {
         self.save_with(table, rows, table, Vec::new()).await
     }
 
@@ -83,9 +87,9 @@ impl Session<'_> {
     /// whose id it is paired with is.
     pub(crate) async fn save_with(
         &mut self,
-        table: &Table,
+        table: &'static Table,
         mut rows: Vec<Write>,
-        dependant_table: &Table,
+        dependant_table: &'static Table,
         dependants: Vec<(String, Write)>,
     ) -> Result<HashSet<String>> {
         if rows.is_empty() {
@@ -96,54 +100,69 @@ impl Session<'_> {
         }
         // New rows and then old ones, each in order of id, so that two batches cannot deadlock.
         rows.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let (new, old): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.fixed.is_some());
-        let (mut steps, mut winners, mut params) = (Vec::new(), Vec::new(), Vec::new());
-        for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty()) {
-            let shape = Shape { table, is_new, is_guarded: true };
-            let given = unnest(&mut params, &shape.columns(), rows.into_iter().map(Write::into_params));
-            let id = if is_new { "id" } else { "stored.id" };
-            winners.push(format!("SELECT id FROM step{}", steps.len()));
-            steps.push(format!(
-                "step{} AS ({} RETURNING {id})",
-                steps.len(),
-                shape.statement(&given, "TRUE")
-            ));
-        }
-        steps.push(format!("won AS MATERIALIZED ({})", winners.join(" UNION ALL ")));
-        let (new, old): (Vec<_>, Vec<_>) = dependants.into_iter().partition(|(_, row)| row.fixed.is_some());
-        for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty()) {
-            let shape = Shape { table: dependant_table, is_new, is_guarded: false };
-            let rows = rows.into_iter().map(|(owner, row)| row.into_params().chain([owner.into()]));
-            let given = unnest(&mut params, &[shape.columns(), vec!["owner"]].concat(), rows);
-            // `IS TRUE` makes this a hash table, where a join might compare every pair.
-            let statement = shape.statement(&given, "(owner IN (SELECT id FROM won)) IS TRUE");
-            steps.push(format!("step{} AS ({statement})", steps.len()));
-        }
-        let sql = format!("WITH {} SELECT id FROM won", steps.join(", "));
+        let (mut shapes, mut params) = (Vec::new(), Vec::new());
+        let mut add = |table, is_guarded, rows: Vec<(Option<String>, Write)>| {
+            let (new, old): (Vec<_>, Vec<_>) = rows.into_iter().partition(|(_, row)| row.fixed.is_some());
+            for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty())
+            {
+                shapes.push(Shape { table, is_new, is_guarded });
+                params.extend(by_column(rows));
+            }
+        };
+        add(table, true, rows.into_iter().map(|row| (None, row)).collect());
+        add(dependant_table, false, dependants.into_iter().map(|(owner, row)| (Some(owner), row)).collect());
+        let sql =
+            lock(&self.db.saves).entry(shapes).or_insert_with_key(|shapes| all_in_one(shapes).into()).clone();
         self.fetch(&sql, params).await?.iter().map(|row| row.get(0)).collect()
     }
 }
 
-/// Adds an array to `params` for each column, and returns a SELECT that makes rows of them again.
-fn unnest(
-    params: &mut Vec<Param>,
-    columns: &[&str],
-    rows: impl ExactSizeIterator<Item = impl Iterator<Item = Param>>,
-) -> String {
-    let mut arrays: Vec<_> = columns.iter().map(|_| Vec::with_capacity(rows.len())).collect();
-    for row in rows {
-        arrays.iter_mut().zip(row).for_each(|(array, value)| array.push(value));
+/// An array for each column, and last for the owners if there are any.
+fn by_column(rows: Vec<(Option<String>, Write)>) -> impl Iterator<Item = Param> {
+    let (count, mut arrays) = (rows.len(), Vec::<Vec<_>>::new());
+    for (owner, row) in rows {
+        for (index, value) in row.into_params().chain(owner.map(Param::from)).enumerate() {
+            if index == arrays.len() {
+                arrays.push(Vec::with_capacity(count));
+            }
+            arrays[index].push(value);
+        }
     }
-    let numbered = (params.len() + 1..).zip(columns);
-    params.extend(arrays.into_iter().map(Param::Column));
-    format!("SELECT {}", join(numbered.map(|(number, column)| format!("unnest(${number}) AS {column}"))))
+    arrays.into_iter().map(Param::Column)
+}
+
+/// One statement that writes rows of each shape, from [`by_column`], and returns the guarded ones' ids.
+fn all_in_one(shapes: &[Shape]) -> String {
+    let mut numbers = 1..;
+    let mut given = |columns: Vec<&str>| {
+        let arrays = columns.into_iter().zip(&mut numbers);
+        format!("SELECT {}", join(arrays.map(|(column, number)| format!("unnest(${number}) AS {column}"))))
+    };
+    let (guarded, dependant): (Vec<Shape>, Vec<Shape>) = shapes.iter().partition(|shape| shape.is_guarded);
+    let (mut steps, mut winners) = (Vec::new(), Vec::new());
+    for shape in guarded {
+        let (step, id) = (steps.len(), if shape.is_new { "id" } else { "stored.id" });
+        winners.push(format!("SELECT id FROM step{step}"));
+        steps.push(format!(
+            "step{step} AS ({} RETURNING {id})",
+            shape.statement(&given(shape.columns()), "TRUE")
+        ));
+    }
+    steps.push(format!("won AS MATERIALIZED ({})", winners.join(" UNION ALL ")));
+    for shape in dependant {
+        // `IS TRUE` makes this a hash table, where a join might compare every pair.
+        let is_won = "(owner IN (SELECT id FROM won)) IS TRUE";
+        let statement = shape.statement(&given([shape.columns(), vec!["owner"]].concat()), is_won);
+        steps.push(format!("step{} AS ({statement})", steps.len()));
+    }
+    format!("WITH {} SELECT id FROM won", steps.join(", "))
 }
 
 async fn save_row_by_row(
     connection: &mut SqliteConnection,
-    table: &Table,
+    table: &'static Table,
     rows: Vec<Write>,
-    dependant_table: &Table,
+    dependant_table: &'static Table,
     dependants: Vec<(String, Write)>,
 ) -> Result<HashSet<String>> {
     let statements = |table, is_guarded| {

@@ -1,10 +1,13 @@
 //! One connection, for a statement or a few. It holds no transaction between them.
 
+use std::time::Instant;
+
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Postgres, Sqlite};
 
 use super::{Db, Param, Row, STATEMENT_TIMEOUT, value};
-use crate::{Error, Result};
+use crate::batch::COMMITS_AT_ONCE;
+use crate::{Error, Result, lock};
 
 pub(crate) struct Session<'a> {
     pub(super) db: &'a Db,
@@ -18,6 +21,16 @@ pub(super) enum Connection {
 }
 
 impl Session<'_> {
+    /// Keeps the connection for the next commit. Some always go back, for whoever waits at the pool.
+    pub(crate) fn set_aside(self) {
+        let mut spares = lock(&self.db.spares);
+        if let Connection::Postgres(connection) = self.connection
+            && spares.len() < COMMITS_AT_ONCE
+        {
+            spares.push((connection, Instant::now()));
+        }
+    }
+
     pub(super) async fn fetch(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
         let sql = AssertSqlSafe(sql);
         match &mut self.connection {

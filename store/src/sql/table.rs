@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use stackhand_protocol::Timestamp;
 
+use super::clock::Local;
 use super::{Db, Session};
-use crate::Result;
+use crate::{Result, lock};
 
 /// A table whose rows start with `id`, `version` and `state`.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Table {
     pub(crate) name: &'static str,
     /// The other columns that every write sets.
@@ -33,12 +35,14 @@ impl Session<'_> {
         let mut snapshot =
             Snapshot { now: Timestamp::from_millis(0), tables: vec![HashMap::new(); wanted.len()] };
         let params = wanted.into_iter().map(|(_, ids)| ids.into()).collect();
-        for row in self.fetch(&sql, params).await? {
+        let (asked, rows, answered) = (Local::now(), self.fetch(&sql, params).await?, Local::now());
+        for row in rows {
             match usize::try_from(row.get::<i64>(0)?) {
                 Ok(table) => drop(snapshot.tables[table].insert(row.get(1)?, (row.get(2)?, row.get(3)?))),
                 Err(_) => snapshot.now = Timestamp::from_millis(row.get(2)?),
             }
         }
+        lock(&self.db.clock).note(snapshot.now, asked, answered);
         Ok(snapshot)
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use stackhand_protocol::{Status, Subject};
-use stackhand_store::Store;
 use stackhand_store::operations::{Event, NewOperation, Operation, Verdict};
+use stackhand_store::{StepKind, Store};
 
 use crate::ledger::{HOUR, QUEUE};
 use crate::support::{Database, eventually, on_each_database, subject};
@@ -15,6 +15,7 @@ on_each_database!(
     the_same_id_is_a_repeat_or_a_conflict,
     a_full_store_takes_no_new_operation,
     an_operation_stays_in_the_outbox_until_it_is_confirmed,
+    a_reply_stands_for_the_confirm_and_reaches_a_waiter_whole,
     a_lasting_failure_to_publish_fails_the_operation,
     the_first_valid_reply_wins,
     an_overdue_operation_fails_and_takes_no_reply,
@@ -120,6 +121,18 @@ async fn an_operation_stays_in_the_outbox_until_it_is_confirmed(database: Databa
     assert_eq!(outbox(&store).await, ["r1"]);
     apply(&store, "r1", answer("r1", "db-1")).await;
     assert!(outbox(&store).await.is_empty());
+}
+
+async fn a_reply_stands_for_the_confirm_and_reaches_a_waiter_whole(database: Database) {
+    let store = database.open();
+    let waiter = store.waiter("r1");
+    submit(&store, NewOperation { publishes_now: true, ..new_operation(subject("r1")) }).await;
+    assert_eq!(apply(&store, "r1", answer("r1", "db-1")).await, Verdict::Finished);
+    assert_eq!(waiter.finished().unwrap().reply.as_ref().unwrap().physical_id(), "db-1");
+
+    assert_eq!(apply(&store, "r1", Event::Published).await, Verdict::Ignored);
+    let steps: Vec<_> = get(&store, "r1").await.timeline.steps().iter().map(|step| step.kind).collect();
+    assert_eq!(steps, [StepKind::Accepted, StepKind::Published, StepKind::Finished]);
 }
 
 async fn a_lasting_failure_to_publish_fails_the_operation(database: Database) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use stackhand_protocol::Subject;
 use stackhand_store::Store;
-use stackhand_store::ledger::{Decision, Event};
+use stackhand_store::ledger::{Decision, Event, Phase, Wait};
 use stackhand_store::operations::Verdict;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -20,6 +20,7 @@ on_each_database!(
     of_handles_that_race_for_a_request_one_runs_it,
     handles_that_race_for_a_resource_take_turns,
     a_handle_sees_what_another_wrote_during_its_lease,
+    a_busy_handle_finds_out_that_a_resource_is_not_new,
     of_handles_that_race_on_an_operation_one_accepts_and_one_finishes_it,
     a_waiter_is_woken_by_another_handle,
 );
@@ -98,6 +99,23 @@ async fn a_handle_sees_what_another_wrote_during_its_lease(database: Database) {
     let resend = Event::Resend { by: "operator".into() };
     theirs.ledger().apply(job.key(), resend).await.unwrap();
     assert_eq!(job.rival().resume().await.send().reply.physical_id(), "db-1");
+}
+
+async fn a_busy_handle_finds_out_that_a_resource_is_not_new(database: Database) {
+    let (ours, theirs) = (database.open(), database.open());
+    let on = |store: &Store, name: &str, request_id: &str| {
+        Job::new(store.ledger(), Subject { logical_id: name.into(), ..subject(request_id) })
+    };
+    on(&theirs, "Done", "r1").complete(built("db-1")).await;
+    on(&theirs, "Running", "r2").admit().await.run();
+    for number in 0..20 {
+        on(&ours, &format!("New{number}"), "r0").admit().await.run();
+    }
+
+    assert_eq!(on(&ours, "Done", "r1").admit().await.send().reply.physical_id(), "db-1");
+    let behind = on(&ours, "Running", "r3");
+    behind.admit().await;
+    assert!(matches!(behind.entry().await.phase, Phase::Waiting { cause: Wait::Turn, .. }));
 }
 
 async fn of_handles_that_race_on_an_operation_one_accepts_and_one_finishes_it(database: Database) {
