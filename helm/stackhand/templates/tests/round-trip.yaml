@@ -51,8 +51,10 @@ spec:
       command:
         - /bin/sh
         - -c
-        - >-
-          STACKHAND_API_TOKEN="${API_TOKENS%%,*}"
+        - |
+          export STACKHAND_API_TOKEN="${API_TOKENS%%,*}"
+          # A Service leads to its pods only a moment after they are ready.
+          timeout 30 sh -c 'until stackhand ops list --limit 1 >/dev/null 2>&1; do sleep 1; done'
           exec stackhand send create --token "$TOKEN" --type Custom::Echo --properties '{"From": "helm test"}'
       {{- include "stackhand.containerSettings" (omit . "envFrom") | nindent 6 }}
       env:
