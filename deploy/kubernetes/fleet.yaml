@@ -1,4 +1,4 @@
-# Made from helm/stackhand by `make manifests`. docs/kubernetes.md lists the Secrets that it needs.
+# Made from helm/stackhand by `make manifests`. docs/guides/kubernetes.md lists the Secrets that it needs.
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

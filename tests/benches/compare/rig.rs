@@ -45,7 +45,7 @@ impl Rig {
             current_setting('server_version'), current_setting('fsync'), current_setting('synchronous_commit'))";
         let postgres: String = sqlx::query_scalar(settings).fetch_one(&mut connection).await.unwrap();
         format!(
-            "{} cores of {}. {postgres}. docs/performance.md says how each contender is set up.\n\
+            "{} cores of {}. {postgres}. docs/design/performance.md says how each contender is set up.\n\
              Each cell is the median of {} runs, then the least and the most.\n",
             std::thread::available_parallelism().unwrap(),
             model.unwrap_or("an unnamed processor"),

@@ -81,13 +81,13 @@ async fn the_readme_prints_what_it_shows() {
 
 #[tokio::test]
 async fn the_tutorial_prints_what_it_shows() {
-    run_transcript("docs/tutorial.md").await;
+    run_transcript("docs/guides/tutorial.md").await;
 }
 
 #[tokio::test]
 async fn the_references_configuration_is_valid() {
     let sandbox = Sandbox::new();
-    let page = read("docs/configuration.md");
+    let page = read("docs/reference/configuration.md");
     let sample = blocks(&page, "toml").next().unwrap();
     // Pasted as it is, it must not run with keys that everyone knows.
     for (config, status) in
@@ -107,7 +107,7 @@ async fn the_metrics_page_lists_exactly_what_is_exported() {
     );
     let dev = sandbox.start("dev", &with_endpoint).await;
     dev.api().run(json!({})).await;
-    let (exported, page) = (dev.metrics().await, read("docs/metrics.md"));
+    let (exported, page) = (dev.metrics().await, read("docs/reference/metrics.md"));
     let exported: BTreeSet<_> =
         exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     assert_eq!(
@@ -118,7 +118,8 @@ async fn the_metrics_page_lists_exactly_what_is_exported() {
 
 #[test]
 fn every_link_between_pages_leads_somewhere() {
-    let folders = ["", "docs"].map(|folder| std::fs::read_dir(repository(folder)).unwrap());
+    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/design"]
+        .map(|folder| std::fs::read_dir(repository(folder)).unwrap());
     let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut broken = Vec::new();
     for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {

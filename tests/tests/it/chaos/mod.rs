@@ -1,4 +1,4 @@
-//! A fleet under load and under faults, audited from outside. See docs/chaos.md.
+//! A fleet under load and under faults, audited from outside. See docs/design/chaos.md.
 
 mod audit;
 mod client;

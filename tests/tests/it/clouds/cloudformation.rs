@@ -1,4 +1,4 @@
-//! ministack's CloudFormation, which we did not write, against a worker that is set up as in docs/aws.md.
+//! ministack's CloudFormation, which we did not write, against a worker that is set up as in docs/guides/aws.md.
 
 use serde_json::{Value, json};
 

@@ -105,8 +105,10 @@ async fn the_routes_in_the_source_the_description_and_the_manual_are_the_same() 
     let described = paths.iter().flat_map(|(path, item)| {
         item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
     });
-    let documented =
-        rows("docs/api.md").into_iter().map(|(route, _)| route).filter(|route| route.contains(" /v1/"));
+    let documented = rows("docs/reference/api.md")
+        .into_iter()
+        .map(|(route, _)| route)
+        .filter(|route| route.contains(" /v1/"));
     assert_eq!(documented.collect::<BTreeSet<_>>(), described.collect());
 }
 
@@ -121,7 +123,7 @@ fn the_manual_has_every_error_code_with_its_status_and_no_other() {
         let code = (400..600).map(|code| reqwest::StatusCode::from_u16(code).unwrap()).find(is_named);
         Some((name.to_owned(), code.expect(status).as_str().to_owned()))
     });
-    assert_eq!(rows("docs/errors.md"), declarations.collect());
+    assert_eq!(rows("docs/reference/errors.md"), declarations.collect());
 }
 
 /// The first two cells of each table row that starts with code.
