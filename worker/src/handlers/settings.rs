@@ -49,7 +49,7 @@ impl fmt::Display for Style {
     }
 }
 
-/// One `[[handler]]` block. `docs/guides/handlers.md` describes each key.
+/// One `[[handler]]` block. `docs/reference/handlers.md` describes each key.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {

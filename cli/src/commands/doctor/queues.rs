@@ -67,11 +67,11 @@ fn judge(token: &ServiceToken, depth: Result<Depth, Error>) -> Finding {
     let advice = match token {
         ServiceToken::Sqs(_) => {
             "Check the ARN, that AWS credentials are in the environment, and that they allow sqs:GetQueueUrl and \
-             sqs:GetQueueAttributes. See docs/guides/aws.md."
+             sqs:GetQueueAttributes. See docs/reference/aws.md."
         }
         ServiceToken::MnsQueue(_) => {
             "Check the queue's name, the credentials in [alibaba] or the environment, and that they allow \
-             mns:GetQueueAttributes. See docs/guides/alibaba.md."
+             mns:GetQueueAttributes. See docs/reference/alibaba.md."
         }
         _ => "Check the token, and that the user in amqp.url may use this queue.",
     };

@@ -33,7 +33,7 @@ async fn open_worker(more: &str) -> (Engine, Sandbox, Process) {
     (engine, sandbox, worker)
 }
 
-/// Signs as the check in docs/guides/web-tokens.md expects, with Python's JSON and HMAC.
+/// Signs as the check in docs/reference/web-tokens.md expects, with Python's JSON and HMAC.
 async fn signed(request: &Value, key: &str, path: &str, age_seconds: u32) -> Value {
     const SIGN: &str = r#"
 import hashlib, hmac, json, sys, time
