@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use stackhand_dispatcher::{Dispatcher, api};
+use stackhand_handlers::Route;
 use stackhand_protocol::{ServiceToken, UrlPrefix};
 use stackhand_store::Store;
 use stackhand_transport::Transports;
-use stackhand_worker::{Route, Worker, WorkerHandle};
+use stackhand_worker::{Worker, WorkerHandle};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;

@@ -26,12 +26,12 @@ use std::time::Duration;
 
 use clap::Parser;
 use futures::future::BoxFuture;
-use stackhand_worker::Route;
+use stackhand_handlers::Route;
 
 /// Lets a [`Handler`] implement its methods with `async fn`.
 pub use async_trait::async_trait;
+pub use stackhand_handlers::{Call, Handler, HandlerResult};
 pub use stackhand_protocol::{Object, Outcome, RequestType};
-pub use stackhand_worker::{Call, Handler, HandlerResult};
 
 /// The `stackhand` program, with handlers built in.
 #[derive(Default)]

@@ -1,15 +1,15 @@
 //! Matches a reply to its operation. The store wakes the waiter, on whichever replica it is.
 
 use bytes::Bytes;
+use stackhand_ledger::operation::{Change, Verdict};
 use stackhand_protocol::{InvalidReply, Status};
-use stackhand_store::operations::{Event, Verdict};
 
 use crate::{Code, Dispatcher, Problem};
 
 impl Dispatcher {
     /// The first valid reply wins, and a repeat of it is harmless. Any other changes nothing.
     pub(crate) async fn correlate(&self, request_id: &str, body: Bytes) -> Result<Status, Problem> {
-        let (verdict, operation) = self.apply(request_id, Event::Answer(body)).await?;
+        let (verdict, operation) = self.apply(request_id, Change::Answer(body)).await?;
         let status = operation.and_then(|operation| operation.reply).map(|reply| reply.status());
         match (verdict, status) {
             (Verdict::Finished | Verdict::Repeat, Some(status)) => Ok(status),

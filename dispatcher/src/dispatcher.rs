@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use stackhand_ledger::operation::{Change, NewOperation, Operation, Verdict};
 use stackhand_protocol::trace::{Report, Span};
 use stackhand_protocol::{InvalidRequest, Limits, Status, Timestamp};
 use stackhand_store::listing::Record;
-use stackhand_store::operations::{Event, NewOperation, Operation, Verdict};
 use stackhand_store::{Store, Waiter};
 use stackhand_transport::Transports;
 use tokio::sync::{Semaphore, watch};
@@ -146,7 +146,7 @@ impl Dispatcher {
             has_room: place.is_some(),
             publishes_now: permit.is_some(),
         };
-        match self.apply(&subject.request_id, Event::Submit(Box::new(new))).await? {
+        match self.apply(&subject.request_id, Change::Submit(Box::new(new))).await? {
             (Verdict::Applied, Some(operation)) => {
                 if let Some(place) = place {
                     place.keep();
@@ -227,7 +227,7 @@ impl Dispatcher {
     /// Puts every pending operation back in the outbox, since the embedded queue starts empty.
     pub async fn republish_pending(&self) -> stackhand_store::Result<()> {
         let ids = self.store().operations().pending_ids().await?;
-        let requeue = async |id: &String| match self.apply(id, Event::ReturnToOutbox).await {
+        let requeue = async |id: &String| match self.apply(id, Change::ReturnToOutbox).await {
             Ok(_) | Err(stackhand_store::Error::Unreadable(_)) => Ok(()),
             Err(error) => Err(error),
         };
@@ -241,9 +241,9 @@ impl Dispatcher {
     pub(crate) async fn apply(
         &self,
         request_id: &str,
-        event: Event,
+        change: Change,
     ) -> stackhand_store::Result<(Verdict, Option<Operation>)> {
-        let applied = self.store().operations().apply(request_id, event).await?;
+        let applied = self.store().operations().apply(request_id, change).await?;
         if let (Verdict::Finished, Some(operation)) = &applied {
             self.0.pending.release();
             report_finish(operation);

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_ledger::operation::{Change, Operation, Verdict};
 use stackhand_protocol::trace::Span;
 use stackhand_protocol::{Dialect, Request, ServiceToken, Timestamp, fields};
-use stackhand_store::operations::{Event, Operation, Verdict};
 use stackhand_transport::{Attributes, Error, Message, Published, Publisher};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -41,7 +41,7 @@ impl Dispatcher {
     async fn take(&self, request_id: &str) -> Option<()> {
         let permit = self.0.publishing.clone().acquire_owned().await.ok()?;
         if let (Verdict::Applied, Some(operation)) =
-            self.apply(request_id, Event::TakeFromOutbox).await.ok()?
+            self.apply(request_id, Change::TakeFromOutbox).await.ok()?
             && operation.publish_at.is_some()
         {
             self.start_publish(operation, None, permit);
@@ -73,23 +73,23 @@ impl Dispatcher {
     ) -> stackhand_store::Result<()> {
         let request_id = &operation.subject.request_id;
         let mut waiter = self.store().waiter(request_id);
-        let event = Box::pin(self.publish(operation, request)).await?;
-        if matches!(event, Event::Published) && is_queue_or_topic(&operation.token) {
+        let change = Box::pin(self.publish(operation, request)).await?;
+        if matches!(change, Change::Published) && is_queue_or_topic(&operation.token) {
             drop(permit);
             self.0.stopping.run_until_cancelled(timeout(CONFIRM_LINGER, waiter.woken())).await;
             if waiter.finished().is_some_and(|finished| !finished.is_being_published()) {
                 return Ok(());
             }
         }
-        self.apply(request_id, event).await.map(drop)
+        self.apply(request_id, change).await.map(drop)
     }
 
-    /// Returns the event that says how it went.
+    /// Returns the change that says how it went.
     async fn publish(
         &self,
         operation: &Operation,
         request: Option<Request>,
-    ) -> stackhand_store::Result<Event> {
+    ) -> stackhand_store::Result<Change> {
         let Operation { subject, token, deadline, traceparent, http_config, publish_error, .. } = operation;
         let request = match request {
             Some(request) => request,
@@ -112,21 +112,21 @@ impl Dispatcher {
             Ok(published) => {
                 metrics::publish("confirmed");
                 match published {
-                    Published::Accepted => Event::Published,
+                    Published::Accepted => Change::Published,
                     Published::Answered(body) => {
-                        match self.apply(&subject.request_id, Event::Answer(body)).await?.0 {
+                        match self.apply(&subject.request_id, Change::Answer(body)).await?.0 {
                             Verdict::Invalid(why) => {
                                 let error = format!("{token} answered, but not with a valid reply: {why}");
-                                Event::PublishFailed { error, lasting: true }
+                                Change::PublishFailed { error, lasting: true }
                             }
-                            _ => Event::Published,
+                            _ => Change::Published,
                         }
                     }
                 }
             }
             Err(Error::Refused(error)) => {
                 metrics::publish("refused");
-                Event::PublishFailed { error, lasting: true }
+                Change::PublishFailed { error, lasting: true }
             }
             Err(Error::Unavailable(error)) => {
                 metrics::publish("retried");
@@ -134,7 +134,7 @@ impl Dispatcher {
                 if publish_error.is_none() {
                     tracing::warn!(%token, error, "cannot publish yet; the request stays in the outbox");
                 }
-                Event::PublishFailed { error, lasting: false }
+                Change::PublishFailed { error, lasting: false }
             }
         })
     }

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_ledger::operation::Change;
 use stackhand_protocol::Timestamp;
-use stackhand_store::operations::Event;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -103,7 +103,7 @@ impl Dispatcher {
     async fn expire_overdue(&self) -> stackhand_store::Result<usize> {
         let overdue = self.store().operations().overdue(BATCH).await?;
         let expire = async |id: &String| {
-            let expired = self.apply(id, Event::Expire).await;
+            let expired = self.apply(id, Change::Expire).await;
             expired.inspect_err(|error| tracing::error!(%error, "cannot fail an overdue operation")).is_ok()
         };
         let expired = join_all(overdue.iter().map(|id| expire(id).instrument(request_span(id)))).await;

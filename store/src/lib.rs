@@ -8,6 +8,7 @@
 
 mod batch;
 pub mod dead_letters;
+pub mod hosted;
 pub mod insight;
 mod key_file;
 mod keyring;
@@ -18,7 +19,7 @@ mod reader;
 mod settings;
 mod sql;
 pub mod stacks;
-mod timeline;
+mod view;
 mod waiters;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,9 +30,10 @@ use stackhand_protocol::settings::Secret;
 
 pub use keyring::{Keyring, MIN_KEY_CHARS};
 pub use settings::Settings;
-pub use timeline::{Step, StepKind, Timeline};
+pub use view::HandlerView;
 pub use waiters::Waiter;
 
+use crate::hosted::HostedCode;
 use crate::ledger::Ledger;
 use crate::operations::Operations;
 use crate::sql::Db;
@@ -101,6 +103,10 @@ impl Store {
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub fn hosted(&self) -> HostedCode<'_> {
+        HostedCode(&self.core)
     }
 
     pub fn keyring(&self) -> &Keyring {

@@ -6,12 +6,12 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use stackhand_ledger::operation::Operation;
+use stackhand_ledger::{Entry, Key};
 use stackhand_protocol::{Deadline, Reply, Subject, Timestamp};
 
-use crate::ledger::{self, Entry, Key};
-use crate::operations::{self, Operation};
 use crate::sql::{Db, Param, Row};
-use crate::{Result, Store};
+use crate::{Result, Store, ledger, operations};
 
 /// A request, as far as the store knows it.
 #[derive(Clone)]

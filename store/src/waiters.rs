@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use stackhand_ledger::operation::Operation;
 use tokio::sync::watch;
 
 use crate::lock;
-use crate::operations::Operation;
 
 /// The operation, once this process has finished it.
 type News = Option<Arc<Operation>>;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use stackhand_store::ledger::Key;
+use stackhand_ledger::Key;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 const FEWEST_TO_TIDY: usize = 64;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use stackhand_ledger::{Claim, Decision, Event, Grant, Key};
 use stackhand_protocol::trace::{Report, Span};
 use stackhand_protocol::{Outcome, Request, Timestamp, redact};
-use stackhand_store::ledger::{Claim, Decision, Event, Grant, Key};
 use tokio::sync::watch;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -16,9 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::context::Context;
-use crate::handler::Memory;
-use crate::moment::Moment;
-use crate::{Call, metrics};
+use crate::metrics;
+use stackhand_handlers::{Call, CallParts, Route};
+use stackhand_protocol::{Clock, LocalTime};
+use stackhand_store::HandlerView;
 
 const LEASE_LAPSED: &str = "the worker could not renew its lease";
 /// How long a stopped call may take to let go. Only a handler that blocks its thread needs it.
@@ -27,30 +28,31 @@ const STOP_LIMIT: Duration = Duration::from_millis(100);
 /// Returns the event that reports how the call ended. `asked_at` is when the lease was asked for.
 pub(crate) async fn run(
     context: &Arc<Context>,
+    route: Arc<Route>,
     key: Key,
     claim: &Claim,
     request: Arc<Request>,
     grant: Box<Grant>,
-    asked_at: Moment,
+    asked_at: LocalTime,
 ) -> Event {
-    let route = context.router.find(&request.subject().resource_type);
     let (began, answer_by) = (Instant::now(), asked_at.steady + grant.time_left);
-    let own_limit = route.and_then(|route| route.timeout).filter(|limit| began + *limit < answer_by);
+    let own_limit = route.timeout.filter(|limit| began + *limit < answer_by);
     let stop_at = own_limit.map_or(answer_by, |limit| began + limit);
     let started_at = Timestamp::now();
     let span = Span::new(grant.traceparent.as_deref(), request.subject(), &claim.id.to_string());
-    let call = Box::new(Call {
+    let call = Box::new(CallParts {
         physical_id: grant.physical_id,
         attempt: grant.attempt,
         callback_context: grant.context,
         traceparent: span.as_ref().map(Span::traceparent).or(grant.traceparent),
-        memory: Memory::new(context, grant.previous),
-        ..Call::first(request.clone(), started_at + stop_at.saturating_duration_since(began))
+        previous: grant.previous,
+        store: Some(HandlerView::new(context.ledger.clone(), context.store.clone())),
+        ..CallParts::first(request.clone(), started_at + stop_at.saturating_duration_since(began))
     });
-    let output = call.memory.output.clone();
+    let output = call.output.clone();
     let with_output = || Claim { output: output.read(), ..claim.clone() };
     let lease_end = watch::Sender::new(local_end(claim, asked_at));
-    let work = while_leased(lease_end.subscribe(), call_handler(context.clone(), call));
+    let work = while_leased(lease_end.subscribe(), call_handler(route.clone(), Box::new(call.into_call())));
     let mut task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
 
     let stop = tokio::select! {
@@ -70,7 +72,7 @@ pub(crate) async fn run(
         let _ = timeout(STOP_LIMIT, task).await;
     }
     let label = stop.label();
-    metrics::attempt(route.map_or("", |route| &route.pattern), label, began.elapsed());
+    metrics::attempt(&route.pattern, label, began.elapsed());
     if let Some(span) = span {
         let is_error = !matches!(label, "done" | "in_progress");
         let (subject, time) = (request.subject(), started_at..Timestamp::now());
@@ -122,25 +124,17 @@ impl Stop {
     }
 }
 
-async fn call_handler(context: Arc<Context>, call: Box<Call>) -> Outcome {
-    let result = match (context.hosted.handle(&call), context.router.find(call.resource_type())) {
-        (Some(hosted), _) => hosted.await,
-        (None, Some(route)) => route.handler.handle(&call).await,
-        (None, None) => {
-            let known: Vec<_> = context.router.routes().map(|route| route.pattern.as_str()).collect();
-            Err(format!("No handler matches {}; this worker has: {}", call.resource_type(), known.join(", "))
-                .into())
-        }
-    };
+async fn call_handler(route: Arc<Route>, call: Box<Call>) -> Outcome {
+    let result = route.handler.handle(&call).await;
     result.unwrap_or_else(|error| Outcome::failed(redact::error_chain(&*error)))
 }
 
 /// Looks at the clock before every step of `work`. After the process was paused, a timer would
 /// fire too late: the handler's own timers are due as well, and may run first.
-async fn while_leased<T>(lease_end: watch::Receiver<Moment>, work: impl Future<Output = T>) -> Option<T> {
+async fn while_leased<T>(lease_end: watch::Receiver<LocalTime>, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|cx| {
-        if Moment::now().is_before(*lease_end.borrow()) {
+        if Clock::System.now().is_before(*lease_end.borrow()) {
             work.as_mut().poll(cx).map(Some)
         } else {
             Poll::Ready(None)
@@ -155,11 +149,11 @@ async fn keep_lease(
     key: Key,
     claim: &Claim,
     with_output: impl Fn() -> Claim,
-    lease_end: &watch::Sender<Moment>,
+    lease_end: &watch::Sender<LocalTime>,
 ) -> &'static str {
     let renew = async || {
         loop {
-            let asked_at = Moment::now();
+            let asked_at = Clock::System.now();
             match context.ledger.apply(key, Event::Renew(with_output())).await {
                 Ok(Decision::Noted) => return Some(asked_at),
                 Ok(_) => return None,
@@ -179,7 +173,7 @@ async fn keep_lease(
 }
 
 /// A little before the store's end of the lease, so that the call has stopped by then.
-fn local_end(claim: &Claim, asked_at: Moment) -> Moment {
+fn local_end(claim: &Claim, asked_at: LocalTime) -> LocalTime {
     asked_at + claim.lease * 9 / 10
 }
 

@@ -3,10 +3,12 @@
 //! A claim takes a commit, which is longer than a quick handler's call. So a worker claims ahead for
 //! such a handler, as many requests as it gets through in a moment, and those wait here for their turn.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use stackhand_handlers::{Address, Route};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
@@ -15,6 +17,23 @@ const AHEAD_MICROS: usize = 200_000;
 /// After this long without a turn, the handler is no longer quick, and the request goes back to the ledger.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
 const SLOW: usize = usize::MAX;
+
+/// By pattern, or for hosted code by address.
+#[derive(Default)]
+pub(crate) struct CallLimits(Mutex<HashMap<String, Arc<CallLimit>>>);
+
+impl CallLimits {
+    pub(crate) fn of(&self, address: &Address, route: &Route) -> Arc<CallLimit> {
+        let name = if address.resource_type().is_some() { &route.pattern } else { address.as_str() };
+        let most = route.concurrency.unwrap_or(u16::MAX.into());
+        let mut limits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(limit) = limits.get(name).filter(|limit| limit.most == most) {
+            return limit.clone();
+        }
+        limits.retain(|_, limit| Arc::strong_count(limit) > 1);
+        limits.entry(name.to_owned()).insert_entry(CallLimit::new(most)).get().clone()
+    }
+}
 
 pub(crate) struct CallLimit {
     most: usize,

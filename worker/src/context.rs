@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use stackhand_handlers::{Address, Route, Router};
 use stackhand_protocol::Limits;
 use stackhand_store::Store;
 use stackhand_store::ledger::Ledger;
@@ -10,10 +11,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Settings;
-use crate::call_limit::Reservation;
-use crate::hosted::Hosted;
+use crate::call_limit::{CallLimits, Reservation};
 use crate::replier::Replier;
-use crate::router::{Full, Router};
 
 pub(crate) struct Context {
     /// As timelines show it.
@@ -26,7 +25,7 @@ pub(crate) struct Context {
     pub(crate) ledger: Ledger,
     pub(crate) ledger_health: watch::Sender<Result<(), stackhand_store::Error>>,
     pub(crate) router: Router,
-    pub(crate) hosted: Hosted,
+    pub(crate) call_limits: CallLimits,
     pub(crate) replier: Replier,
     /// One for each request that is being run or answered.
     pub(crate) slots: Arc<Semaphore>,
@@ -45,8 +44,8 @@ pub(crate) struct Context {
 
 impl Context {
     /// A crash costs every claimed request an attempt, so claiming ahead takes attempts to spare.
-    pub(crate) fn reserve_call(&self, resource_type: &str) -> Result<Option<Reservation>, Full> {
-        self.router.reserve(resource_type, self.settings.max_attempts > 2)
+    pub(crate) fn reserve_call(&self, address: &Address, route: &Route) -> Option<Reservation> {
+        self.call_limits.of(address, route).reserve(self.settings.max_attempts > 2)
     }
 
     pub(crate) fn note_ledger_health(&self, health: Result<(), stackhand_store::Error>) {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_handlers::{Address, Route};
+use stackhand_ledger::{Arrival, Claim, Decision, Event, Grant, Key, Outgoing, Room, Wait};
 use stackhand_protocol::{Backoff, Incoming, Limits, Request, Status, envelope};
 use stackhand_store::Error;
-use stackhand_store::ledger::{Arrival, Claim, Decision, Dispatch, Event, Grant, Key, Room, Wait};
 use stackhand_transport::Attributes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout};
@@ -14,8 +15,8 @@ use uuid::Uuid;
 
 use crate::call_limit::{self, Reservation};
 use crate::context::Context;
-use crate::moment::Moment;
 use crate::{attempt, message, metrics};
+use stackhand_protocol::{Clock, LocalTime};
 
 const ISOLATION_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -34,6 +35,7 @@ pub(crate) struct Job {
     key: Key,
     claim: Claim,
     slot: Option<OwnedSemaphorePermit>,
+    route: Option<Arc<Route>>,
     handler_call: Option<Reservation>,
     isolation: Option<OwnedSemaphorePermit>,
     /// Why the message must be dead-lettered, where no store has done that.
@@ -44,20 +46,21 @@ pub(crate) struct Job {
 
 impl Job {
     /// Without a slot, or with its handler full, a job can answer but not run.
-    pub(crate) fn new(
+    pub(crate) async fn new(
         context: Arc<Context>,
         key: Key,
-        resource_type: &str,
+        address: &Address,
         slot: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        let handler_call = slot.as_ref().and_then(|_| context.reserve_call(resource_type).ok());
+        let route = if slot.is_some() { Some(context.router.route(address).await) } else { None };
+        let handler_call = route.as_ref().and_then(|route| context.reserve_call(address, route));
         let claim = Claim {
             id: new_claim_id(),
             worker: context.name.clone(),
             lease: context.settings.lease,
             max_attempts: context.settings.max_attempts as u32,
             room: if handler_call.is_some() { Room::Slot } else { Room::None },
-            keeps_outputs: context.router.find(resource_type).is_some_and(|route| route.keeps_outputs),
+            keeps_outputs: route.as_ref().is_some_and(|route| route.keeps_outputs),
             output: None,
         };
         Self {
@@ -65,7 +68,8 @@ impl Job {
             key,
             claim,
             slot,
-            handler_call: handler_call.flatten(),
+            route,
+            handler_call,
             isolation: None,
             dead_letter: None,
             unreported: None,
@@ -126,7 +130,7 @@ impl Job {
             }
             let next = match decision {
                 Decision::Run(grant) => Some(self.run(grant, request.clone(), asked_at).await),
-                Decision::Send(dispatch) => self.send(&dispatch).await,
+                Decision::Send(outgoing) => self.send(&outgoing).await,
                 Decision::Wait(Some(Wait::Isolation)) if self.isolate().await => {
                     Some(Event::Resume(self.claim.clone()))
                 }
@@ -148,14 +152,14 @@ impl Job {
     ///
     /// A bid is given up after a lease, so that a worker which can reach the store gets the request.
     /// A report is not, since it saves doing the work again.
-    async fn tell_ledger(&self, event: Event) -> Option<(Decision, Moment)> {
+    async fn tell_ledger(&self, event: Event) -> Option<(Decision, LocalTime)> {
         let is_bid = matches!(event, Event::Admit(..) | Event::Resume(_));
         let give_up = if is_bid { &self.context.draining } else { &self.context.halting };
         let (began, mut backoff) =
             (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_millis(500)));
         let mut has_warned = false;
         loop {
-            let asked_at = Moment::now();
+            let asked_at = Clock::System.now();
             match self.context.ledger.apply(self.key, event.clone()).await {
                 Ok(decision) => return Some((decision, asked_at)),
                 Err(error @ Error::Unreadable(_)) => {
@@ -172,7 +176,7 @@ impl Job {
         }
     }
 
-    async fn run(&mut self, grant: Box<Grant>, request: Option<Arc<Request>>, asked_at: Moment) -> Event {
+    async fn run(&mut self, grant: Box<Grant>, request: Option<Arc<Request>>, asked_at: LocalTime) -> Event {
         let request = match request.filter(|_| grant.is_new) {
             Some(request) => Some(request),
             None => self.load_request(&grant).await,
@@ -185,7 +189,7 @@ impl Job {
         event
     }
 
-    async fn call(&self, request: Arc<Request>, grant: Box<Grant>, asked_at: Moment) -> Event {
+    async fn call(&self, request: Arc<Request>, grant: Box<Grant>, asked_at: LocalTime) -> Event {
         // Nothing renews the lease or watches the deadline while it waits.
         let patience = call_limit::PATIENCE.min(self.claim.lease / 4).min(grant.time_left);
         let _turn = match &self.handler_call {
@@ -197,15 +201,12 @@ impl Job {
             }
             None => None,
         };
-        attempt::run(&self.context, self.key, &self.claim, request, grant, asked_at).await
+        let Some(route) = self.route.clone() else { return Event::Postpone(self.claim.clone()) };
+        attempt::run(&self.context, route, self.key, &self.claim, request, grant, asked_at).await
     }
 
     async fn load_request(&self, grant: &Grant) -> Option<Arc<Request>> {
-        let body = self.context.ledger.body(self.key).await.ok()??;
-        // It passed the limits of the worker that admitted it.
-        let limits = Limits { request_size: usize::MAX, nesting: usize::MAX, ..self.context.limits };
-        let incoming = Incoming::parse(&envelope::open(&body).payload, Some(grant.dialect), &limits).ok()?;
-        Some(Arc::new(incoming.request))
+        load_request(&self.context, self.key, Some(grant.dialect)).await
     }
 
     async fn isolate(&mut self) -> bool {
@@ -216,36 +217,36 @@ impl Job {
     }
 
     fn end_call(&mut self) {
-        self.isolation = None;
+        (self.isolation, self.route) = (None, None);
         if self.handler_call.take().is_some() && self.can_run() {
             self.context.handler_freed.notify_one();
         }
         self.claim.room = Room::None;
     }
 
-    async fn send(&mut self, dispatch: &Dispatch) -> Option<Event> {
+    async fn send(&mut self, outgoing: &Outgoing) -> Option<Event> {
         self.end_call();
-        if dispatch.is_new {
-            note_outcome(dispatch);
+        if outgoing.is_new {
+            note_outcome(outgoing);
         }
         let results =
-            join_all(dispatch.urls.iter().map(|url| self.context.replier.send(dispatch, url))).await;
-        if let Some(reason) = &dispatch.dead_letter {
-            Box::pin(self.give_up_on_message(dispatch, reason)).await.ok()?;
+            join_all(outgoing.urls.iter().map(|url| self.context.replier.send(outgoing, url))).await;
+        if let Some(reason) = &outgoing.dead_letter {
+            Box::pin(self.give_up_on_message(outgoing, reason)).await.ok()?;
         }
-        Some(Event::Sent(self.claim.clone(), dispatch.urls.iter().cloned().zip(results).collect()))
+        Some(Event::Sent(self.claim.clone(), outgoing.urls.iter().cloned().zip(results).collect()))
     }
 
-    async fn give_up_on_message(&mut self, dispatch: &Dispatch, reason: &str) -> stackhand_store::Result<()> {
+    async fn give_up_on_message(&mut self, outgoing: &Outgoing, reason: &str) -> stackhand_store::Result<()> {
         if self.context.store.is_none() {
             self.dead_letter = Some(reason.to_owned());
             return Ok(());
         }
         let body = self.context.ledger.body(self.key).await?.unwrap_or_default();
-        let (sent_at, deadline) = (Some(dispatch.deadline.sent_at), Some(dispatch.deadline.at));
+        let (sent_at, deadline) = (Some(outgoing.deadline.sent_at), Some(outgoing.deadline.at));
         let attributes = Attributes { sent_at, deadline, traceparent: None };
-        let subject = Some(dispatch.subject.clone());
-        message::file_dead_letter(&self.context, &dispatch.queue, subject, reason, &attributes, &body).await
+        let subject = Some(outgoing.subject.clone());
+        message::file_dead_letter(&self.context, &outgoing.queue, subject, reason, &attributes, &body).await
     }
 }
 
@@ -255,7 +256,7 @@ fn new_claim_id() -> u64 {
     high ^ low
 }
 
-fn note_outcome(Dispatch { subject, reply, .. }: &Dispatch) {
+fn note_outcome(Outgoing { subject, reply, .. }: &Outgoing) {
     metrics::recorded(reply.status());
     let (request_type, resource_type, logical_id) =
         (subject.request_type, &subject.resource_type, &subject.logical_id);
@@ -265,4 +266,16 @@ fn note_outcome(Dispatch { subject, reply, .. }: &Dispatch) {
             tracing::warn!(%request_type, resource_type, logical_id, reason = reply.reason(), "FAILED")
         }
     }
+}
+
+pub(crate) async fn load_request(
+    context: &Context,
+    key: Key,
+    dialect: Option<stackhand_protocol::Dialect>,
+) -> Option<Arc<Request>> {
+    let body = context.ledger.body(key).await.ok()??;
+    // It passed the limits of the worker that admitted it.
+    let limits = Limits { request_size: usize::MAX, nesting: usize::MAX, ..context.limits };
+    let incoming = Incoming::parse(&envelope::open(&body).payload, dialect, &limits).ok()?;
+    Some(Arc::new(incoming.request))
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use stackhand_ledger::{Arrival, Key};
 use stackhand_protocol::{Request, Subject, Timestamp};
 use stackhand_store::dead_letters::DeadLetter;
-use stackhand_store::ledger::{Arrival, Key};
 use stackhand_transport::{Attributes, Delivery};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
@@ -53,21 +53,22 @@ impl Message {
             }
         };
         let (key, subject) = (Key::of(&arrival.subject), &arrival.subject);
-        let job =
-            Job::new(self.context.clone(), key, &subject.resource_type, slot.filter(|_| request.is_ok()));
         let span = request_span(&subject.request_id);
-        jobs.spawn(self.handle(job, order.ticket(key), arrival, request).instrument(span));
+        jobs.spawn(self.handle(slot, order.ticket(key), arrival, request).instrument(span));
     }
 
     /// In place of a `request`, there may be why it cannot be read.
     async fn handle(
         mut self: Box<Self>,
-        mut job: Job,
+        slot: Option<OwnedSemaphorePermit>,
         ticket: Ticket,
         arrival: Arc<Arrival>,
         request: Result<Arc<Request>, String>,
     ) {
         let (request, unreadable) = (request.as_ref().ok().cloned(), request.err());
+        let address = request.as_deref().map_or_else(|| "".into(), stackhand_handlers::Address::of);
+        let slot = slot.filter(|_| request.is_some());
+        let mut job = Job::new(self.context.clone(), Key::of(&arrival.subject), &address, slot).await;
         let ending = match ticket.turn().await {
             None => Ending::Abandoned,
             admitted => job.admit(arrival.clone(), request, admitted).await,

@@ -23,7 +23,7 @@ pub(crate) async fn run(worker: WorkerHandle) {
     let mut heartbeat = Heartbeat {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         slots: context.settings.concurrency,
-        handlers: context.router.routes().map(|route| route.pattern.clone()).collect(),
+        handlers: context.router.patterns().map(str::to_owned).collect(),
         queues: context
             .queues
             .iter()

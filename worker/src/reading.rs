@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use stackhand_handlers::Address;
+use stackhand_ledger::Arrival;
 use stackhand_protocol::{DeadlineHints, Incoming, Request, ResponseUrls, Subject, envelope};
-use stackhand_store::ledger::Arrival;
 use stackhand_transport::{Attributes, Delivery};
 
 use crate::context::Context;
@@ -35,7 +36,10 @@ pub(crate) fn read(context: &Context, index: usize, delivery: &Delivery) -> Read
         let hints = DeadlineHints {
             stated: attributes.deadline,
             service_timeout: request.and_then(Request::service_timeout),
-            handler: context.router.find(&subject.resource_type).and_then(|route| route.deadline),
+            handler: request
+                .map_or_else(|| subject.resource_type.as_str().into(), Address::of)
+                .resource_type()
+                .and_then(|name| context.router.configured(name)?.deadline),
             queue: queue.deadline,
         };
         Ok(Arrival {

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, DATE};
 use reqwest::{Client, ClientBuilder, StatusCode, redirect};
+use stackhand_ledger::{Outgoing, SendResult};
 use stackhand_protocol::{Backoff, Dialect, ResponseUrl, is_loopback, redact};
-use stackhand_store::ledger::{Dispatch, SendResult};
 use tokio::time::Instant;
 
 use crate::allow_list::AllowList;
@@ -42,7 +42,7 @@ impl Replier {
         })
     }
 
-    pub(crate) async fn send(&self, dispatch: &Dispatch, url: &ResponseUrl) -> SendResult {
+    pub(crate) async fn send(&self, outgoing: &Outgoing, url: &ResponseUrl) -> SendResult {
         // The endpoint that holds the call reads the reply from the ledger.
         if crate::endpoint::is_inline(url) {
             return SendResult::Delivered;
@@ -51,16 +51,16 @@ impl Replier {
         if let Err(why) = self.allow_list.check(url) {
             return SendResult::Failed(why);
         }
-        let body = Bytes::from(dispatch.reply.to_body(&dispatch.subject, url));
-        let is_late = dispatch.time_left.is_zero();
+        let body = Bytes::from(outgoing.reply.to_body(&outgoing.subject, url));
+        let is_late = outgoing.time_left.is_zero();
         // Silence must leave time for another try.
-        let patience = if is_late { LONGEST_TRY } else { dispatch.time_left / 4 };
+        let patience = if is_late { LONGEST_TRY } else { outgoing.time_left / 4 };
         let patience = patience.clamp(Duration::from_secs(1), LONGEST_TRY);
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         let (began, mut tries) = (Instant::now(), 0);
         loop {
             tries += 1;
-            let result = self.try_once(dispatch.subject.dialect, url, body.clone(), patience).await;
+            let result = self.try_once(outgoing.subject.dialect, url, body.clone(), patience).await;
             let is_last = tries == QUICK_TRIES || began.elapsed() > QUICK_TRIES_END;
             match &result {
                 SendResult::Delivered => metrics::reply("delivered"),

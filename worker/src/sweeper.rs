@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_handlers::Address;
 use stackhand_store::ledger::{Due, Wanted};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::sleep;
@@ -26,9 +27,14 @@ pub(crate) async fn run(context: Arc<Context>) {
 
 /// Starts requests that need a slot.
 async fn run_due(context: &Arc<Context>) {
-    let mut full_types: Vec<String> = Vec::new();
+    let mut full: Vec<(String, Address)> = Vec::new();
     loop {
-        full_types.retain(|resource_type| context.reserve_call(resource_type).is_err());
+        for (resource_type, address) in std::mem::take(&mut full) {
+            if context.reserve_call(&address, &*context.router.route(&address).await).is_none() {
+                full.push((resource_type, address));
+            }
+        }
+        let mut full_types: Vec<_> = full.iter().map(|(resource_type, _)| resource_type.clone()).collect();
         let limit = context.slots.available_permits().clamp(1, BATCH);
         let wanted = Wanted::ToRun { queues: &context.queues, except_types: &full_types };
         let due = context.ledger.due(wanted, limit).await.unwrap_or_default();
@@ -39,11 +45,14 @@ async fn run_due(context: &Arc<Context>) {
                 continue;
             }
             let slot = context.slots.clone().acquire_owned().await.ok();
-            let job = Job::new(context.clone(), entry.key, &entry.resource_type, slot);
+            let request = crate::job::load_request(context, entry.key, None).await;
+            let address = request.as_deref().map_or_else(|| entry.resource_type.as_str().into(), Address::of);
+            let job = Job::new(context.clone(), entry.key, &address, slot).await;
             if job.can_run() {
                 decisions.push(spawn(context, &entry, job, None));
             } else {
-                full_types.push(entry.resource_type);
+                full_types.push(entry.resource_type.clone());
+                full.push((entry.resource_type, address));
             }
         }
         join_all(decisions).await;
@@ -70,7 +79,7 @@ async fn answer_due(context: &Arc<Context>) {
             decisions.push(spawn(
                 context,
                 entry,
-                Job::new(context.clone(), entry.key, &entry.resource_type, None),
+                Job::new(context.clone(), entry.key, &entry.resource_type.as_str().into(), None).await,
                 place,
             ));
         }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use stackhand_handlers::{Hosting, Route, Router};
 use stackhand_protocol::{Limits, Timestamp};
-use stackhand_store::Store;
 use stackhand_store::ledger::Ledger;
+use stackhand_store::{HandlerView, Store};
 use stackhand_transport::{Consumer, Transports};
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout};
@@ -15,10 +16,8 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::allow_list::AllowList;
 use crate::context::Context;
-use crate::hosted::Hosted;
 use crate::replier::Replier;
-use crate::router::Router;
-use crate::{Route, Settings, endpoint, handlers, intake, metrics, presence, sweeper};
+use crate::{Settings, endpoint, intake, metrics, presence, sweeper};
 
 /// Finished requests that a ledger in memory remembers.
 const REMEMBERED_REQUESTS: usize = 10_000;
@@ -65,16 +64,19 @@ impl Worker {
             .collect::<Result<Vec<_>, _>>()?;
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         let not_reached = stackhand_store::Error::Unavailable("not reached yet".into());
+        let ledger = store
+            .as_ref()
+            .map_or_else(|| Ledger::in_memory(REMEMBERED_REQUESTS), |store| store.ledger().clone());
+        let (view, is_enabled) =
+            (HandlerView::new(ledger.clone(), store.clone()), settings.run_hosted_code.unwrap_or(false));
         let context = Context {
             name: format!("{host}/{}", std::process::id()).into(),
             limits,
             queues: settings.queues.iter().map(|queue| queue.queue.to_string()).collect(),
-            ledger: store
-                .as_ref()
-                .map_or_else(|| Ledger::in_memory(REMEMBERED_REQUESTS), |store| store.ledger().clone()),
+            ledger,
             ledger_health: watch::Sender::new(Err(not_reached)),
-            router: Router::new(routes, handlers::built_in())?,
-            hosted: Hosted::new(store.clone(), limits, settings.run_hosted_code.unwrap_or(false)),
+            router: Router::new(routes, Some(Hosting { store: view, limits, is_enabled }))?,
+            call_limits: Default::default(),
             store,
             replier: Replier::new(AllowList(settings.allow_response_urls.clone()), settings.concurrency)?,
             slots: Arc::new(Semaphore::new(settings.concurrency)),
@@ -131,9 +133,7 @@ impl Worker {
         context.halting.cancel();
         drop(sweepers);
         let _ = timeout(HAND_BACK_LIMIT, context.jobs.wait()).await;
-        let shutdowns = join_all(context.router.routes().map(|route| route.handler.shutdown()));
-        let _ = timeout(HANDLER_SHUTDOWN_LIMIT, async { tokio::join!(shutdowns, context.hosted.shutdown()) })
-            .await;
+        let _ = timeout(HANDLER_SHUTDOWN_LIMIT, context.router.shutdown()).await;
         drop(consumers);
     }
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
+use stackhand_handlers::{Provider, Scenario, Step, Style};
 use stackhand_protocol::{Dialect, Object};
-use stackhand_worker::handlers::{self, Provider, Scenario, Step, Style};
 
 use super::Context;
 use crate::config::Config;
@@ -61,7 +61,7 @@ pub(super) struct TestArgs {
 pub(super) async fn run(command: Command, context: Context) -> Result<ExitCode> {
     match command {
         Command::New { dir, language, resource_type } => {
-            let files = handlers::scaffold(&language, &resource_type, &dir).map_err(bad_input)?;
+            let files = stackhand_handlers::scaffold(&language, &resource_type, &dir).map_err(bad_input)?;
             let next = match &*language {
                 "rust" => {
                     "set the path to stackhand in Cargo.toml, and run `cargo run -- handler test`".to_owned()
@@ -96,7 +96,7 @@ async fn test(args: TestArgs, context: Context) -> Result<ExitCode> {
         updates: args.update.iter().map(|text| read("--update", Some(text))).collect::<Result<_>>()?,
         invalid: read("--invalid", args.invalid.as_deref())?,
     };
-    let steps = handlers::rehearse(routes, &scenario).await.map_err(bad_input)?;
+    let steps = stackhand_handlers::rehearse(routes, &scenario).await.map_err(bad_input)?;
     let traps = steps.iter().filter(|step| step.trap.is_some()).count();
     context.show(&json!({"Traps": traps, "Steps": steps}), |_| describe(&steps, traps))?;
     Ok(ExitCode::from(u8::from(traps > 0)))
@@ -115,7 +115,7 @@ async fn serve(config: &Config, resource_type: &str, address: SocketAddr) -> Res
     let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.map_err(|error| bad_input(format!("cannot listen on {address}: {error}")))?;
     eprintln!("Run: cfn test --endpoint http://{}", listener.local_addr()?);
-    handlers::serve_invoke(provider, listener).await?;
+    stackhand_handlers::serve_invoke(provider, listener).await?;
     Ok(ExitCode::SUCCESS)
 }
 

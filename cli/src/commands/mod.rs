@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use stackhand_handlers::Route;
 use stackhand_protocol::UrlPrefix;
-use stackhand_worker::Route;
 
 use crate::config::Config;
 

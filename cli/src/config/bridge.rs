@@ -1,8 +1,8 @@
 //! Reads aws-cfn-resource-bridge's configuration.
 
 use anyhow::Result;
+use stackhand_handlers::Bridge;
 use stackhand_worker::Queue;
-use stackhand_worker::handlers::Bridge;
 
 use super::Config;
 use crate::failure::bad_input;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use config::{ConfigError, Environment, File, FileFormat};
 use serde::Deserialize;
+use stackhand_handlers::Route;
 use stackhand_protocol::{Limits, redact};
 use stackhand_transport::{Transports, alibaba, amqp, aws, web};
-use stackhand_worker::{Route, handlers};
 
 use crate::failure::bad_input;
 use crate::telemetry;
@@ -21,7 +21,7 @@ pub(crate) struct Config {
     pub(crate) dispatcher: Option<stackhand_dispatcher::Settings>,
     pub(crate) worker: stackhand_worker::Settings,
     #[serde(rename = "handler")]
-    pub(crate) handlers: Vec<handlers::Settings>,
+    pub(crate) handlers: Vec<stackhand_handlers::Settings>,
     pub(crate) amqp: Option<amqp::Settings>,
     pub(crate) aws: aws::Settings,
     pub(crate) alibaba: alibaba::Settings,
@@ -90,7 +90,7 @@ impl Config {
     /// The routes of the `[[handler]]` blocks, after those that the program was built with.
     pub(crate) fn routes(&self, mut routes: Vec<Route>) -> Result<Vec<Route>> {
         for (index, handler) in self.handlers.iter().enumerate() {
-            let route = handlers::build(handler, &self.base, &self.limits);
+            let route = Route::from_settings(handler, &self.base, &self.limits);
             routes.push(route.map_err(|why| bad_input(format!("handler[{index}]: {why}")))?);
         }
         Ok(routes)

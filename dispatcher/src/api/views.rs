@@ -1,12 +1,12 @@
 //! What the API shows. Nothing here holds a response URL, and secrets only on request.
 
 use serde::{Deserialize, Serialize};
+use stackhand_ledger::{Entry, Phase, Wait};
+use stackhand_ledger::{Step, StepKind};
 use stackhand_protocol::{Dialect, Object, RequestType, envelope, redact};
 use stackhand_store::dead_letters::Filed;
 use stackhand_store::insight::Note;
-use stackhand_store::ledger::{Entry, Phase, Wait};
 use stackhand_store::listing::{Record, status_text};
-use stackhand_store::{Step, StepKind};
 use utoipa::ToSchema;
 
 use super::bodies;

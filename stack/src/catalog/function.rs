@@ -3,8 +3,8 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
+use stackhand_handlers::package;
 use stackhand_protocol::{Limits, ServiceToken};
-use stackhand_store::stacks::package;
 
 use super::{Findings, whole_number};
 use crate::template::{Identity, Resolved};

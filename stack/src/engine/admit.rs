@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use stackhand_dispatcher::Code;
 use stackhand_protocol::Timestamp;
-use stackhand_store::stacks::RegisteredType;
+use stackhand_store::hosted::RegisteredType;
 
 use super::writer::Writer;
 use super::{APPLIED, Engine, Result, STACK_BUSY, blocking, invalid, no_stack};
@@ -222,7 +222,7 @@ impl Engine {
         let names: BTreeSet<_> =
             template.resources.values().map(|resource| &resource.resource_type.text).collect();
         for name in names.into_iter().filter(|name| is_type_name(name)) {
-            let registered = self.store().hosted::<RegisteredType>(name).await?;
+            let registered = self.store().hosted().get::<RegisteredType>(name).await?;
             if let Some(version) = registered.and_then(|(mut registered, _)| registered.versions.pop()) {
                 let schema = Schema::registered(version.schema)
                     .map_err(|why| invalid(Problem::general(format!("{name}: {why}"))))?;

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use stackhand_protocol::Reply;
 use stackhand_protocol::redact::MASK;
-use stackhand_store::stacks::Target;
+use stackhand_store::hosted::Target;
 
 use super::Engine;
 use crate::api::{Difference, Drift, DriftStatus, Plan};

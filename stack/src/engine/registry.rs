@@ -7,8 +7,9 @@ use axum::body::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stackhand_dispatcher::{Code, Problem};
+use stackhand_handlers::package;
 use stackhand_protocol::{Limits, Timestamp};
-use stackhand_store::stacks::{Hosted, RegisteredType, TypeVersion, package};
+use stackhand_store::hosted::{HostedRecord, RegisteredType, TypeVersion};
 
 use super::{Engine, INVALID_PACKAGE, Result, TYPE_IN_USE, blocking};
 use crate::api::{self, Progress, Registration};
@@ -25,7 +26,7 @@ struct Filing {
     version: TypeVersion,
 }
 
-impl Hosted for Filing {
+impl HostedRecord for Filing {
     const KIND: &'static str = "registration";
 
     fn id(&self) -> String {
@@ -54,8 +55,8 @@ impl Engine {
             reason: None,
         };
         let (engine, filing) = (self.clone(), Filing { registration: registration.clone(), version });
-        self.store().put_package(&filing.id(), &zip).await?;
-        self.store().host(&filing, 0).await?;
+        self.store().hosted().put_package(&filing.id(), &zip).await?;
+        self.store().hosted().put(&filing, 0).await?;
         tokio::spawn(async move {
             if let Err(problem) = engine.complete(filing, zip).await {
                 tracing::warn!(%problem, "a registration was cut short");
@@ -65,13 +66,13 @@ impl Engine {
     }
 
     pub(crate) async fn registration(&self, token: &str) -> Result<Registration> {
-        let found = self.store().hosted::<Filing>(token).await?;
+        let found = self.store().hosted().get::<Filing>(token).await?;
         let (filing, _) = found.ok_or_else(|| Code::NOT_FOUND.because("no registration has this token"))?;
         if filing.registration.progress_status == Progress::InProgress
             && Timestamp::now().since(filing.version.created_at) > STALE
         {
             return self
-                .complete(filing, self.store().package(token).await?.unwrap_or_default().into())
+                .complete(filing, self.store().hosted().package(token).await?.unwrap_or_default().into())
                 .await;
         }
         Ok(filing.registration)
@@ -88,30 +89,30 @@ impl Engine {
                     (Progress::Complete, Some(version_id(index)));
             }
             Err(why) => {
-                self.store().remove_package(&filing.version.package).await?;
+                self.store().hosted().remove_package(&filing.version.package).await?;
                 (registration.progress_status, registration.reason) =
                     (Progress::Failed, Some(refused(why).detail));
             }
         }
-        self.store().host(&filing, 1).await?;
+        self.store().hosted().put(&filing, 1).await?;
         Ok(filing.registration)
     }
 
     async fn add_version(&self, name: &str, new: &TypeVersion) -> Result<usize> {
         loop {
-            let stored = self.store().hosted::<RegisteredType>(name).await?;
+            let stored = self.store().hosted().get::<RegisteredType>(name).await?;
             let (mut registered, version) =
                 stored.unwrap_or((RegisteredType { name: name.to_owned(), versions: Vec::new() }, 0));
             if let Some(index) = registered.versions.iter().position(|known| known.package == new.package) {
                 return Ok(index);
             }
             registered.versions.push(new.clone());
-            self.store().host(&registered, version).await?;
+            self.store().hosted().put(&registered, version).await?;
         }
     }
 
     pub(crate) async fn types(&self) -> Result<Vec<api::Type>> {
-        Ok(self.store().hosted_on("").await?.iter().map(view).collect())
+        Ok(self.store().hosted().list("").await?.iter().map(view).collect())
     }
 
     pub(crate) async fn describe(&self, name: &str) -> Result<api::Type> {
@@ -137,15 +138,15 @@ impl Engine {
                 }
             }
         }
-        self.store().unhost(&registered).await?;
+        self.store().hosted().remove(&registered).await?;
         for version in &registered.versions {
-            self.store().remove_package(&version.package).await?;
+            self.store().hosted().remove_package(&version.package).await?;
         }
         Ok(view(&registered))
     }
 
     async fn registered(&self, name: &str) -> Result<RegisteredType> {
-        let found = self.store().hosted(name).await?.map(|(registered, _)| registered);
+        let found = self.store().hosted().get(name).await?.map(|(registered, _)| registered);
         found.ok_or_else(|| Code::NOT_FOUND.because(format!("no type is registered as {name}")))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stackhand_dispatcher::{Code, Problem, Submission};
 use stackhand_protocol::{Backoff, Object, Reply, RequestType, ServiceToken, Status, Timestamp};
-use stackhand_store::stacks::Target;
+use stackhand_store::hosted::Target;
 
 use super::{Engine, Result};
 use crate::catalog::{stub_id, zipped_code};
@@ -120,7 +120,7 @@ impl Engine {
         let Some(Ok(arn @ ServiceToken::Function { .. })) = token.as_str().map(str::parse) else {
             return Ok(None);
         };
-        match &self.store().deployments(&arn.to_string(), &identity.id).await?[..] {
+        match &self.store().hosted().deployments(&arn.to_string(), &identity.id).await?[..] {
             [] => Ok(None),
             [one] => Ok(Some(Target::Function {
                 arn: one.arn.clone(),
@@ -137,7 +137,7 @@ impl Engine {
         if step.request_type != RequestType::Delete {
             let zip =
                 zipped_code(encoded).map_err(|why| -> Problem { Code::INVALID_REQUEST.because(why) })?;
-            self.store().put_package(&step.request_id, &zip).await?;
+            self.store().hosted().put_package(&step.request_id, &zip).await?;
         }
         properties["Code"] = json!({"Stored": true});
         Ok(())

@@ -1,9 +1,9 @@
 //! Operators' actions that leave a request as it is. They have their own table, so that one
 //! neither races a worker's commit nor pushes a step out of the request's bounded timeline.
 
+use stackhand_ledger::Key;
 use stackhand_protocol::{Subject, Timestamp};
 
-use crate::ledger::Key;
 use crate::{Result, Store};
 
 const SHOWN_NOTES: usize = 50;

@@ -81,7 +81,7 @@ impl Store {
         found.truncate(limit);
         for record in &mut found {
             if let Record::Dispatched(operation, entry) = record {
-                let key = crate::ledger::Key::of(&operation.subject);
+                let key = stackhand_ledger::Key::of(&operation.subject);
                 *entry = self.ledger.entry(key).await.ok().flatten().map(Box::new);
             }
         }

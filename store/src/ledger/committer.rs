@@ -6,18 +6,18 @@ use std::sync::{Arc, Mutex};
 use stackhand_protocol::Timestamp;
 
 use super::draft::{Draft, Request};
-use super::key::resource_id;
-use super::presumptions::{Drafts, Presumed, Presumptions};
-use super::resource::Resource;
+use super::rows::resource_id;
 use super::rows::{self, REQUESTS, RESOURCES};
+use super::write_cache::{Drafts, Presumed, WriteCache};
 use super::{Decision, Event, Key};
 use crate::batch::{Commit, Results};
 use crate::sql::Session;
 use crate::{Core, Result, lock};
+use stackhand_ledger::Resource;
 
 pub(super) struct Committer {
     core: Arc<Core>,
-    presumptions: Mutex<Presumptions>,
+    cache: Mutex<WriteCache>,
 }
 
 impl Commit for Committer {
@@ -38,7 +38,10 @@ impl Commit for Committer {
         let apply = |(key, event): &Self::Command| {
             // A Delete gets its Create's id if it was sent between these two times, so both err outward.
             let now = if matches!(event, Event::Admit(..)) { earliest } else { latest };
-            drafts.get_mut(&key.resource).expect("every command's resource is loaded").apply(*key, event, now)
+            drafts
+                .get_mut(&key.resource())
+                .expect("every command's resource is loaded")
+                .apply(*key, event, now)
         };
         let results: Vec<_> = commands.iter().map(apply).collect();
         let won = self.save(&mut session, &drafts).await?;
@@ -49,15 +52,15 @@ impl Commit for Committer {
             if draft.is_changed() { won.contains(&resource) } else { draft.is_fresh }
         };
         let results = commands.iter().zip(results);
-        let results = results.map(|((key, _), result)| stands(key.resource).then_some(result)).collect();
-        lock(&self.presumptions).learn(drafts, &won, latest);
+        let results = results.map(|((key, _), result)| stands(key.resource()).then_some(result)).collect();
+        lock(&self.cache).learn(drafts, &won, latest);
         Ok(results)
     }
 }
 
 impl Committer {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        Self { core, presumptions: Mutex::default() }
+        Self { core, cache: Mutex::default() }
     }
 
     /// Also returns the earliest and the latest time that it can be.
@@ -66,7 +69,7 @@ impl Committer {
         session: &mut Session<'_>,
         commands: &[(Key, Event)],
     ) -> Result<(Drafts, [Timestamp; 2])> {
-        let Presumed { mut drafts, missing, is_busy } = lock(&self.presumptions).take(commands);
+        let Presumed { mut drafts, missing, is_busy } = lock(&self.cache).take(commands);
         // Requests are ordered by when they were sent, and a clock that lags would cut that short.
         let sent_at =
             |event: &Event| if let Event::Admit(_, arrival) = event { arrival.sent_at } else { None };
@@ -78,12 +81,12 @@ impl Committer {
             return Ok((drafts, now));
         }
         let keyring = &self.core.keyring;
-        let resource_ids: Vec<_> = missing.iter().map(|key| resource_id(key.resource)).collect();
+        let resource_ids: Vec<_> = missing.iter().map(|key| resource_id(key.resource())).collect();
         let request_ids: Vec<_> = missing.iter().map(Key::to_string).collect();
         let wanted = vec![(&RESOURCES, resource_ids.clone()), (&REQUESTS, request_ids.clone())];
         let snapshot = session.load(wanted).await?;
         for ((key, resource_id), id) in missing.into_iter().zip(resource_ids).zip(request_ids) {
-            let draft = drafts.entry(key.resource).or_insert_with(|| {
+            let draft = drafts.entry(key.resource()).or_insert_with(|| {
                 let (version, resource) = match snapshot.tables[0].get(&resource_id) {
                     Some((version, sealed)) => (*version, rows::open_resource(keyring, &resource_id, sealed)),
                     None => (0, Ok(Resource::default())),

@@ -1,11 +1,11 @@
 //! A resource and some of its requests, as a batch's commands change them.
 
 use bytes::Bytes;
-use stackhand_protocol::Timestamp;
+use stackhand_protocol::{Jitter, Timestamp};
 
-use super::resource::Resource;
-use super::{Decision, Entry, Event, Key, Phase, machine};
 use crate::Result;
+use stackhand_ledger::Resource;
+use stackhand_ledger::{Decision, Entry, Event, Key, Phase};
 
 pub(super) struct Draft {
     /// 0 if it has no row.
@@ -41,7 +41,7 @@ impl Draft {
         let request = request.expect("every command's entry is loaded");
         let resource = self.resource.as_mut().map_err(|error| error.clone())?;
         let entry = request.entry.as_mut().map_err(|error| error.clone())?;
-        let applied = machine::apply(key, resource, entry, event, now);
+        let applied = stackhand_ledger::apply(key, resource, entry, event, now, Jitter::random());
         if applied.admitted {
             request.admitted = Some(event.body());
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use stackhand_protocol::Timestamp;
 
 use super::committer::Committer;
-use super::key::resource_id;
+use super::rows::resource_id;
 use super::rows::{self, REQUESTS, RESOURCES};
 use super::{Decision, Due, Entry, Event, Key, Outputs, Wanted};
 use crate::batch::Batcher;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Mutex;
 
 use bytes::Bytes;
-use stackhand_protocol::Timestamp;
+use stackhand_ledger::{Phase, StepKind};
+use stackhand_protocol::{Jitter, Timestamp};
 use tokio::sync::oneshot;
 
 use super::packed::Packable;
-use super::resource::Resource;
-use super::{Decision, Due, Entry, Event, Key, Outputs, Phase, Wanted, machine};
-use crate::{StepKind, lock};
+use super::{Decision, Due, Entry, Event, Key, Outputs, Wanted};
+use crate::lock;
+use stackhand_ledger::Resource;
 
 pub(super) struct Memory {
     capacity: usize,
@@ -48,12 +49,19 @@ impl Memory {
 
     pub(super) fn apply(&self, key: Key, event: &Event) -> (Decision, Option<Key>) {
         let state = &mut *lock(&self.state);
-        let (resource, entries) = state.resources.entry(key.resource).or_default();
+        let (resource, entries) = state.resources.entry(key.resource()).or_default();
         let slot = state.entries.entry(key).or_insert_with(|| {
             *entries += 1;
             Slot::default()
         });
-        let applied = machine::apply(key, resource.open(), slot.entry.open(), event, Timestamp::now());
+        let applied = stackhand_ledger::apply(
+            key,
+            resource.open(),
+            slot.entry.open(),
+            event,
+            Timestamp::now(),
+            Jitter::random(),
+        );
         match slot.entry.open() {
             None => state.forget(key),
             Some(entry) if entry.phase == Phase::Finished => {
@@ -163,10 +171,10 @@ impl State {
 
     fn forget(&mut self, key: Key) {
         self.entries.remove(&key);
-        if let Some((_, entries)) = self.resources.get_mut(&key.resource) {
+        if let Some((_, entries)) = self.resources.get_mut(&key.resource()) {
             *entries -= 1;
             if *entries == 0 {
-                self.resources.remove(&key.resource);
+                self.resources.remove(&key.resource());
             }
         }
     }

@@ -3,28 +3,17 @@
 mod committer;
 mod draft;
 mod durable;
-mod entry;
-mod event;
-mod key;
-mod machine;
 mod memory;
 mod packed;
-mod presumptions;
-mod resource;
 mod rows;
-#[cfg(test)]
-mod simulation;
+mod write_cache;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stackhand_protocol::Timestamp;
+use stackhand_ledger::{Decision, Entry, Event, Key};
+use stackhand_protocol::{Outputs, Timestamp};
 use tokio::sync::Notify;
-
-pub use entry::{Entry, Lease, Phase, SendResult, Target, Wait};
-pub use event::{Arrival, Claim, Decision, Dispatch, Event, Grant, Room};
-pub use key::Key;
-pub use resource::Outputs;
 
 pub(crate) use rows::open_entry;
 

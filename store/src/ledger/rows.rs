@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 
-use super::resource::Resource;
 use super::{Entry, Key};
 use crate::listing::status_text;
 use crate::sql::{Table, Write};
 use crate::{Keyring, Result};
+use stackhand_ledger::Resource;
 
 pub(super) const RESOURCES: Table =
     Table { name: "ledger_resources", changing: &["deadline_at"], fixed: &[] };
@@ -16,6 +16,16 @@ pub(super) const REQUESTS: Table = Table {
     changing: &["direct", "queue", "status", "run_at", "send_at", "rescue_at", "finished_at"],
     fixed: &["request", "request_id", "stack_id", "stack_name", "resource_type", "created_at", "deadline_at"],
 };
+
+pub(super) fn resource_id(resource: u128) -> String {
+    format!("{resource:032x}")
+}
+
+impl From<stackhand_ledger::InvalidKey> for crate::Error {
+    fn from(error: stackhand_ledger::InvalidKey) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
 
 fn state_place(id: &str) -> String {
     ["ledger/", id].concat()

@@ -1,51 +1,34 @@
 //! Tells the database's time without asking it, for a moment after it has answered quickly.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use stackhand_protocol::Timestamp;
+use stackhand_protocol::{LocalTime, Timestamp};
 
 /// The bounds of an estimate are a round trip apart.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(5);
 const LONGEST_AGE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Clock {
+pub(super) struct ClockEstimate {
     /// The latest time that was read quickly, when it arrived here, and its round trip.
-    quick: Option<(Timestamp, Local, Duration)>,
+    quick: Option<(Timestamp, LocalTime, Duration)>,
     latest: Option<Timestamp>,
 }
 
-/// The steady clock stands still while a machine is suspended, and the wall clock can be set.
-#[derive(Clone, Copy)]
-pub(super) struct Local {
-    steady: Instant,
-    wall: SystemTime,
-}
-
-impl Local {
-    pub(super) fn now() -> Self {
-        Self { steady: Instant::now(), wall: SystemTime::now() }
-    }
-
-    /// `None` where the two clocks disagree.
-    fn since(self, earlier: Self) -> Option<Duration> {
-        let (steady, wall) = (self.steady - earlier.steady, self.wall.duration_since(earlier.wall).ok()?);
-        (steady.abs_diff(wall) <= LONGEST_ROUND_TRIP).then_some(steady)
-    }
-}
-
-impl Clock {
-    pub(super) fn note(&mut self, time: Timestamp, asked: Local, answered: Local) {
+impl ClockEstimate {
+    pub(super) fn note(&mut self, time: Timestamp, asked: LocalTime, answered: LocalTime) {
         self.latest = Some(time);
-        if let Some(round_trip) = answered.since(asked).filter(|took| *took <= LONGEST_ROUND_TRIP) {
+        if let Some(round_trip) =
+            answered.since(asked, LONGEST_ROUND_TRIP).filter(|took| *took <= LONGEST_ROUND_TRIP)
+        {
             self.quick = Some((time, answered, round_trip));
         }
     }
 
     /// The earliest and the latest time that it can be.
-    pub(super) fn estimate(&self, now: Local) -> Option<[Timestamp; 2]> {
+    pub(super) fn estimate(&self, now: LocalTime) -> Option<[Timestamp; 2]> {
         let (time, answered, round_trip) = self.quick?;
-        let age = now.since(answered).filter(|age| *age <= LONGEST_AGE)?;
+        let age = now.since(answered, LONGEST_ROUND_TRIP).filter(|age| *age <= LONGEST_AGE)?;
         // Times are rounded down to a millisecond.
         let bounds = [time + age, time + (age + round_trip + Duration::from_millis(1))];
         Some(bounds.map(|bound| self.latest.map_or(bound, |latest| latest.max(bound))))
@@ -56,13 +39,13 @@ impl Clock {
 mod tests {
     use super::*;
 
-    fn after(start: Local, millis: u64) -> Local {
+    fn after(start: LocalTime, millis: u64) -> LocalTime {
         let time = Duration::from_millis(millis);
-        Local { steady: start.steady + time, wall: start.wall + time }
+        LocalTime { steady: start.steady + time, wall: start.wall + time }
     }
 
-    fn read_at_5000(round_trip: u64) -> (Clock, Local) {
-        let (mut clock, asked) = (Clock::default(), Local::now());
+    fn read_at_5000(round_trip: u64) -> (ClockEstimate, LocalTime) {
+        let (mut clock, asked) = (ClockEstimate::default(), stackhand_protocol::Clock::System.now());
         clock.note(Timestamp::from_millis(5000), asked, after(asked, round_trip));
         (clock, after(asked, round_trip))
     }
@@ -79,7 +62,7 @@ mod tests {
         let (clock, answered) = read_at_5000(6);
         assert_eq!(clock.estimate(answered), None);
         let (clock, answered) = read_at_5000(1);
-        assert_eq!(clock.estimate(Local { wall: after(answered, 500).wall, ..answered }), None);
+        assert_eq!(clock.estimate(LocalTime { wall: after(answered, 500).wall, ..answered }), None);
     }
 
     #[test]

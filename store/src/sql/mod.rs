@@ -26,7 +26,7 @@ pub(crate) use session::Session;
 pub(crate) use table::Table;
 pub(crate) use value::{Param, Row};
 
-use self::clock::{Clock, Local};
+use self::clock::ClockEstimate;
 use self::session::Connection;
 use crate::batch::COMMITS_AT_ONCE;
 use crate::settings::Target;
@@ -56,7 +56,7 @@ pub(crate) struct Db {
     /// each back, and hand out the coldest.
     spares: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
     saves: save::Statements,
-    clock: Mutex<Clock>,
+    clock: Mutex<ClockEstimate>,
 }
 
 enum Pool {
@@ -113,7 +113,7 @@ impl Db {
 
     /// The least and the most that the database's clock can show, if a load has read it lately.
     pub(crate) fn estimate_time(&self) -> Option<[Timestamp; 2]> {
-        lock(&self.clock).estimate(Local::now())
+        lock(&self.clock).estimate(stackhand_protocol::Clock::System.now())
     }
 
     /// A condition: `column` is among the texts in parameter `number`.

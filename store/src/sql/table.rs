@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use stackhand_protocol::Timestamp;
+use stackhand_protocol::{Clock, Timestamp};
 
-use super::clock::Local;
 use super::{Db, Session};
 use crate::{Result, lock};
 
@@ -35,7 +34,8 @@ impl Session<'_> {
         let mut snapshot =
             Snapshot { now: Timestamp::from_millis(0), tables: vec![HashMap::new(); wanted.len()] };
         let params = wanted.into_iter().map(|(_, ids)| ids.into()).collect();
-        let (asked, rows, answered) = (Local::now(), self.fetch(&sql, params).await?, Local::now());
+        let (asked, rows, answered) =
+            (Clock::System.now(), self.fetch(&sql, params).await?, Clock::System.now());
         for row in rows {
             match usize::try_from(row.get::<i64>(0)?) {
                 Ok(table) => drop(snapshot.tables[table].insert(row.get(1)?, (row.get(2)?, row.get(3)?))),

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use serde_json::json;
+use stackhand_ledger::StepKind;
+use stackhand_ledger::operation::{Change, NewOperation, Operation, Verdict};
 use stackhand_protocol::{Status, Subject};
-use stackhand_store::operations::{Event, NewOperation, Operation, Verdict};
-use stackhand_store::{StepKind, Store};
+use stackhand_store::Store;
 
 use crate::ledger::{HOUR, QUEUE};
 use crate::support::{Database, eventually, on_each_database, subject};
@@ -37,20 +38,20 @@ pub(crate) fn new_operation(subject: Subject) -> NewOperation {
 
 pub(crate) async fn submit(store: &Store, new: NewOperation) -> Verdict {
     let id = new.subject.request_id.clone();
-    apply(store, &id, Event::Submit(Box::new(new))).await
+    apply(store, &id, Change::Submit(Box::new(new))).await
 }
 
-pub(crate) async fn apply(store: &Store, id: &str, event: Event) -> Verdict {
-    store.operations().apply(id, event).await.unwrap().0
+pub(crate) async fn apply(store: &Store, id: &str, change: Change) -> Verdict {
+    store.operations().apply(id, change).await.unwrap().0
 }
 
 /// A SUCCESS for `subject(id)`.
-pub(crate) fn answer(id: &str, physical_id: &str) -> Event {
+pub(crate) fn answer(id: &str, physical_id: &str) -> Change {
     let reply = json!({
         "Status": "SUCCESS", "RequestId": id, "StackId": "stack-1", "LogicalResourceId": "Thing",
         "PhysicalResourceId": physical_id, "NoEcho": true, "Data": {"Password": "canary"},
     });
-    Event::Answer(reply.to_string().into())
+    Change::Answer(reply.to_string().into())
 }
 
 pub(crate) async fn get(store: &Store, id: &str) -> Operation {
@@ -69,7 +70,7 @@ async fn outbox(store: &Store) -> Vec<String> {
 
 async fn an_operation_outlives_the_handle_that_accepted_it(database: Database) {
     let first = store_with_one(&database).await;
-    apply(&first, "r1", Event::Published).await;
+    apply(&first, "r1", Change::Published).await;
     first.close().await;
     let store = database.open();
     let operation = get(&store, "r1").await;
@@ -105,19 +106,19 @@ async fn a_full_store_takes_no_new_operation(database: Database) {
 async fn an_operation_stays_in_the_outbox_until_it_is_confirmed(database: Database) {
     let store = store_with_one(&database).await;
     assert_eq!(outbox(&store).await, ["r1"]);
-    assert_eq!(apply(&store, "r1", Event::TakeFromOutbox).await, Verdict::Applied);
-    assert_eq!(apply(&store, "r1", Event::TakeFromOutbox).await, Verdict::Ignored);
+    assert_eq!(apply(&store, "r1", Change::TakeFromOutbox).await, Verdict::Applied);
+    assert_eq!(apply(&store, "r1", Change::TakeFromOutbox).await, Verdict::Ignored);
     assert!(get(&store, "r1").await.publish_at.is_some(), "its dispatcher may yet die");
 
-    apply(&store, "r1", Event::PublishFailed { error: "the broker is down".into(), lasting: false }).await;
+    apply(&store, "r1", Change::PublishFailed { error: "the broker is down".into(), lasting: false }).await;
     eventually("another try", async || outbox(&store).await.pop()).await;
-    assert_eq!(apply(&store, "r1", Event::TakeFromOutbox).await, Verdict::Applied);
-    apply(&store, "r1", Event::Published).await;
+    assert_eq!(apply(&store, "r1", Change::TakeFromOutbox).await, Verdict::Applied);
+    apply(&store, "r1", Change::Published).await;
     let operation = get(&store, "r1").await;
     assert_eq!((operation.publish_at, operation.publish_error), (None, None));
     assert!(outbox(&store).await.is_empty());
 
-    apply(&store, "r1", Event::ReturnToOutbox).await;
+    apply(&store, "r1", Change::ReturnToOutbox).await;
     assert_eq!(outbox(&store).await, ["r1"]);
     apply(&store, "r1", answer("r1", "db-1")).await;
     assert!(outbox(&store).await.is_empty());
@@ -130,14 +131,14 @@ async fn a_reply_stands_for_the_confirm_and_reaches_a_waiter_whole(database: Dat
     assert_eq!(apply(&store, "r1", answer("r1", "db-1")).await, Verdict::Finished);
     assert_eq!(waiter.finished().unwrap().reply.as_ref().unwrap().physical_id(), "db-1");
 
-    assert_eq!(apply(&store, "r1", Event::Published).await, Verdict::Ignored);
+    assert_eq!(apply(&store, "r1", Change::Published).await, Verdict::Ignored);
     let steps: Vec<_> = get(&store, "r1").await.timeline.steps().iter().map(|step| step.kind).collect();
     assert_eq!(steps, [StepKind::Accepted, StepKind::Published, StepKind::Finished]);
 }
 
 async fn a_lasting_failure_to_publish_fails_the_operation(database: Database) {
     let store = store_with_one(&database).await;
-    let refusal = Event::PublishFailed { error: "no such queue".into(), lasting: true };
+    let refusal = Change::PublishFailed { error: "no such queue".into(), lasting: true };
     assert_eq!(apply(&store, "r1", refusal).await, Verdict::Finished);
     assert_eq!(get(&store, "r1").await.reply.unwrap().reason(), Some("no such queue"));
     assert!(outbox(&store).await.is_empty());
@@ -146,12 +147,12 @@ async fn a_lasting_failure_to_publish_fails_the_operation(database: Database) {
 async fn the_first_valid_reply_wins(database: Database) {
     let store = store_with_one(&database).await;
     assert!(matches!(apply(&store, "r1", answer("r2", "db-0")).await, Verdict::Invalid(_)));
-    assert_eq!(apply(&store, "r1", Event::Expire).await, Verdict::Ignored);
+    assert_eq!(apply(&store, "r1", Change::Expire).await, Verdict::Ignored);
     assert_eq!(apply(&store, "r1", answer("r1", "db-1")).await, Verdict::Finished);
     assert_eq!(apply(&store, "r1", answer("r1", "db-1")).await, Verdict::Repeat);
     assert_eq!(apply(&store, "r1", answer("r1", "db-2")).await, Verdict::Conflict);
     assert_eq!(
-        apply(&store, "r1", Event::PublishFailed { error: "late".into(), lasting: true }).await,
+        apply(&store, "r1", Change::PublishFailed { error: "late".into(), lasting: true }).await,
         Verdict::Ignored
     );
     assert_eq!(get(&store, "r1").await.reply.unwrap().physical_id(), "db-1");
@@ -162,7 +163,7 @@ async fn an_overdue_operation_fails_and_takes_no_reply(database: Database) {
     submit(&store, NewOperation { timeout: Duration::ZERO, ..new_operation(subject("r2")) }).await;
     assert_eq!(store.operations().overdue(10).await.unwrap(), ["r2"]);
     assert_eq!(apply(&store, "r2", answer("r2", "db-1")).await, Verdict::Late);
-    assert_eq!(apply(&store, "r2", Event::Expire).await, Verdict::Finished);
+    assert_eq!(apply(&store, "r2", Change::Expire).await, Verdict::Finished);
     assert_eq!(get(&store, "r2").await.reply.unwrap().status(), Status::Failed);
     assert!(store.operations().overdue(10).await.unwrap().is_empty());
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use stackhand_ledger::operation::Verdict;
+use stackhand_ledger::{Decision, Event, Phase, Wait};
 use stackhand_protocol::Subject;
 use stackhand_store::Store;
-use stackhand_store::ledger::{Decision, Event, Phase, Wait};
-use stackhand_store::operations::Verdict;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 

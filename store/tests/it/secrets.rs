@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use stackhand_ledger::Event;
 use stackhand_protocol::{Object, Outcome, Subject};
-use stackhand_store::ledger::{Event, Wanted};
+use stackhand_store::ledger::Wanted;
 use stackhand_store::listing::Filter;
 use stackhand_store::{Error, Settings, Store};
 use tempfile::TempDir;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use stackhand_protocol::settings::Secret;
-use stackhand_store::stacks::Deployment;
+use stackhand_store::hosted::Deployment;
 use stackhand_store::{Settings, Store};
 
 use crate::support::{Database, KEY, on_each_database};
@@ -55,10 +55,13 @@ async fn removed_parts_and_forgotten_events_go(database: Database) {
 
 async fn a_stacks_own_function_hides_those_of_others(database: Database) {
     let store = Store::open(&database.settings).unwrap();
-    assert!(store.host(&deployment("a"), 0).await.unwrap() && store.host(&deployment("b"), 0).await.unwrap());
-    assert!(!store.host(&deployment("a"), 0).await.unwrap());
+    assert!(
+        store.hosted().put(&deployment("a"), 0).await.unwrap()
+            && store.hosted().put(&deployment("b"), 0).await.unwrap()
+    );
+    assert!(!store.hosted().put(&deployment("a"), 0).await.unwrap());
     let seen_by = async |stack| {
-        let found = store.deployments("acs:f", stack).await.unwrap();
+        let found = store.hosted().deployments("acs:f", stack).await.unwrap();
         found.into_iter().map(|function| function.stack_id).collect::<Vec<_>>()
     };
     assert_eq!(seen_by("b").await, ["b"]);
@@ -72,12 +75,15 @@ async fn an_old_key_can_be_dropped_after_resealing(database: Database) {
         Store::open(&Settings { encryption_keys, ..database.settings.clone() }).unwrap()
     };
     let (old, two_pieces) = (with(&[KEY]), vec![7; 5 << 20]);
-    assert!(write(&old, "text", 0).await && old.host(&deployment("a"), 0).await.unwrap());
-    old.put_package("p", &two_pieces).await.unwrap();
+    assert!(write(&old, "text", 0).await && old.hosted().put(&deployment("a"), 0).await.unwrap());
+    old.hosted().put_package("p", &two_pieces).await.unwrap();
     let new = with(&[NEW_KEY]);
-    assert!(new.package("p").await.is_err());
+    assert!(new.hosted().package("p").await.is_err());
     assert_eq!(with(&[NEW_KEY, KEY]).reseal_stacks().await.unwrap(), 6);
-    assert!(new.package("p").await.unwrap() == Some(two_pieces));
+    assert!(new.hosted().package("p").await.unwrap() == Some(two_pieces));
     assert_eq!(new.stacks::<String>().await.unwrap(), ["text"]);
-    assert_eq!((resources(&new).await.len(), new.deployments("acs:f", "a").await.unwrap().len()), (1, 1));
+    assert_eq!(
+        (resources(&new).await.len(), new.hosted().deployments("acs:f", "a").await.unwrap().len()),
+        (1, 1)
+    );
 }

@@ -1,11 +1,12 @@
 //! What a release has stored opens whole, and can be worked on.
 
 use serde_json::json;
+use stackhand_ledger::operation::Change;
+use stackhand_ledger::{Decision, Event};
 use stackhand_protocol::Subject;
 use stackhand_store::Store;
-use stackhand_store::ledger::{Decision, Event, Wanted};
+use stackhand_store::ledger::Wanted;
 use stackhand_store::listing::Filter;
-use stackhand_store::operations;
 
 use crate::ledger::{Job, QUEUE};
 use crate::support::{Database, eventually, on_each_database, subject};
@@ -69,7 +70,7 @@ async fn version_3_keeps_its_requests(database: Database) {
         due.into_iter().find(|due| due.key == waiting.key())
     })
     .await;
-    let refused = operations::Event::PublishFailed { error: "given up".into(), lasting: true };
+    let refused = Change::PublishFailed { error: "given up".into(), lasting: true };
     store.operations().apply("api-waiting", refused).await.unwrap();
     assert_eq!(listed("FAILED").await, ["direct-waiting", "api-waiting"]);
 }

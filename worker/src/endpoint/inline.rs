@@ -6,8 +6,8 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use stackhand_ledger::{Arrival, Key};
 use stackhand_protocol::{DeadlineHints, Incoming, RESPONSES_PATH, Reply, ResponseUrl, Timestamp};
-use stackhand_store::ledger::{Arrival, Key};
 use stackhand_transport::Attributes;
 use tracing::Instrument;
 use url::Url;
@@ -74,7 +74,7 @@ pub(super) async fn answer(
 
     let key = Key::of(&subject);
     let slot = context.slots.clone().try_acquire_owned().ok().filter(|_| !is_draining);
-    let mut job = Job::new(context.clone(), key, &subject.resource_type, slot);
+    let mut job = Job::new(context.clone(), key, &stackhand_handlers::Address::of(&request), slot).await;
     let jobs = context.jobs.clone();
     // A task of its own, so that a caller who hangs up does not cut the handler short.
     let work = async move {

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use stackhand_worker::Route;
-use stackhand_worker::handlers::{self, Kind, Settings};
+use stackhand_handlers::Route;
+use stackhand_handlers::{Kind, Settings};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use url::Url;
@@ -24,7 +24,7 @@ pub(super) async fn check(config: &Config, built_in: &[Route]) -> Vec<Finding> {
         let finding = if earlier.chain(built_in.iter().map(|route| &route.pattern)).any(|other| other == name)
         {
             Handler.fault("another handler has the same type", "Remove one of them.")
-        } else if let Err(why) = handlers::build(handler, &config.base, &config.limits) {
+        } else if let Err(why) = Route::from_settings(handler, &config.base, &config.limits) {
             Handler.fault(why, format!("Correct handler[{index}]."))
         } else if let (None, Some(url)) = (&handler.command, &handler.url) {
             server(url.expose()).await

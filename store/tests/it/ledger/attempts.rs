@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use stackhand_ledger::{Claim, Event, Phase, Room, SendResult, Wait};
 use stackhand_protocol::{Outcome, Timestamp};
-use stackhand_store::ledger::{Claim, Event, Ledger, Phase, Room, SendResult, Wait, Wanted};
+use stackhand_store::ledger::{Ledger, Wanted};
 
 use super::{HOUR, Job, QUEUE, built, in_progress, on_each_ledger};
 use crate::support::eventually;
@@ -111,9 +112,9 @@ async fn a_retry_is_counted_and_ends_at_the_limit(ledger: &Ledger) {
         job = job.rival();
         assert_eq!(job.resume_when_due_to_run().await.run().attempt, attempt);
     }
-    let dispatch =
+    let outgoing =
         job.finish(Outcome::retry("busy")).await.failure("After 3 attempts (worker.max_attempts): busy");
-    assert_eq!(dispatch.dead_letter, None);
+    assert_eq!(outgoing.dead_letter, None);
 }
 
 async fn a_call_that_is_handed_back_costs_no_attempt(ledger: &Ledger) {
@@ -135,11 +136,11 @@ async fn a_request_that_kills_workers_is_isolated_and_then_given_up(ledger: &Led
     crowded.resume_when_due_to_run().await.run();
     assert_eq!(crowded.rival().resume_when_due_to_run().await.wait(), Some(Wait::Isolation));
     assert_eq!(job.rival().short_lived().resume().await.run().attempt, 3);
-    let dispatch =
+    let outgoing =
         job.rival().short_lived().resume_when_due_to_run().await.failure("Gave up after 3 attempts");
-    assert!(dispatch.dead_letter.is_some());
+    assert!(outgoing.dead_letter.is_some());
     // That worker dies too, before it has filed the dead letter.
-    assert_eq!(job.rival().resume_when_due_to_answer(QUEUE).await.send().dead_letter, dispatch.dead_letter);
+    assert_eq!(job.rival().resume_when_due_to_answer(QUEUE).await.send().dead_letter, outgoing.dead_letter);
 }
 
 async fn a_request_without_a_slot_is_due_only_for_workers_that_can_run_it(ledger: &Ledger) {
@@ -163,9 +164,9 @@ async fn a_request_past_its_deadline_does_not_run(ledger: &Ledger) {
 async fn any_worker_answers_for_a_silent_one_at_the_deadline(ledger: &Ledger) {
     let silent = Job::create(ledger, "r1").with_timeout(1);
     silent.admit().await.run();
-    let dispatch =
+    let outgoing =
         silent.rival().resume_when_due_to_answer("queue:other").await.failure("worker-1 held the request");
-    assert_eq!(dispatch.urls, std::slice::from_ref(&silent.arrival.url));
+    assert_eq!(outgoing.urls, std::slice::from_ref(&silent.arrival.url));
     assert_eq!(silent.finish(built("late")).await.kind(), "Overruled");
 }
 
@@ -186,8 +187,8 @@ async fn case_16_one_deadline_spans_all_polls_and_redeliveries(ledger: &Ledger) 
     let grant = job.admit().await.run();
     assert_eq!((grant.attempt, &grant.context.unwrap()["Step"]), (1, &1.into()));
     job.finish(in_progress(2, HOUR)).await.wait();
-    let dispatch = job.rival().resume_when_due_to_answer(QUEUE).await.failure("still answered IN_PROGRESS");
-    assert_eq!((dispatch.deadline, dispatch.reply.physical_id()), (deadline, "half-1"));
+    let outgoing = job.rival().resume_when_due_to_answer(QUEUE).await.failure("still answered IN_PROGRESS");
+    assert_eq!((outgoing.deadline, outgoing.reply.physical_id()), (deadline, "half-1"));
 }
 
 async fn only_the_running_claim_sets_the_last_output(ledger: &Ledger) {

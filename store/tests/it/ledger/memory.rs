@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use stackhand_ledger::SendResult;
 use stackhand_protocol::Subject;
-use stackhand_store::ledger::{Ledger, SendResult};
+use stackhand_store::ledger::Ledger;
 
 use super::{Job, built};
 use crate::support::subject;
@@ -38,9 +39,9 @@ async fn it_holds_a_message_until_its_request_is_finished() {
     let ledger = Ledger::in_memory(2);
     let job = Job::create(&ledger, "r1");
     job.admit().await.run();
-    let dispatch = job.finish(built("id")).await.send();
+    let outgoing = job.finish(built("id")).await.send();
     let mut released = std::pin::pin!(ledger.released(job.key()));
     assert!(tokio::time::timeout(Duration::from_millis(50), &mut released).await.is_err());
-    job.report(&dispatch, SendResult::Refused("403".into())).await;
+    job.report(&outgoing, SendResult::Refused("403".into())).await;
     assert_eq!(released.await.as_deref(), Some("403"));
 }

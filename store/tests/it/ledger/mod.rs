@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use stackhand_protocol::{DeadlineHints, Object, Outcome, RequestType, ResponseUrl, Subject, Timestamp};
-use stackhand_store::ledger::{
-    Arrival, Claim, Decision, Dispatch, Entry, Event, Grant, Key, Ledger, Room, SendResult, Wait, Wanted,
+use stackhand_ledger::{
+    Arrival, Claim, Decision, Entry, Event, Grant, Key, Outgoing, Room, SendResult, Wait,
 };
+use stackhand_protocol::{DeadlineHints, Object, Outcome, RequestType, ResponseUrl, Subject, Timestamp};
+use stackhand_store::ledger::{Ledger, Wanted};
 
 use crate::support::{eventually, subject};
 
@@ -138,8 +139,8 @@ impl Job {
         self.tell(Event::Finish(self.claim.clone(), Arc::new(outcome))).await
     }
 
-    async fn report(&self, dispatch: &Dispatch, result: SendResult) -> Told {
-        let results = dispatch.urls.iter().map(|url| (url.clone(), result.clone())).collect();
+    async fn report(&self, outgoing: &Outgoing, result: SendResult) -> Told {
+        let results = outgoing.urls.iter().map(|url| (url.clone(), result.clone())).collect();
         self.tell(Event::Sent(self.claim.clone(), results)).await
     }
 
@@ -148,11 +149,11 @@ impl Job {
     }
 
     /// From the message to the delivered reply.
-    pub(crate) async fn complete(&self, outcome: Outcome) -> Box<Dispatch> {
+    pub(crate) async fn complete(&self, outcome: Outcome) -> Box<Outgoing> {
         self.admit().await.run();
-        let dispatch = self.finish(outcome).await.send();
-        assert_eq!(self.report(&dispatch, SendResult::Delivered).await.finished(), None);
-        dispatch
+        let outgoing = self.finish(outcome).await.send();
+        assert_eq!(self.report(&outgoing, SendResult::Delivered).await.finished(), None);
+        outgoing
     }
 
     pub(crate) async fn entry(&self) -> Entry {
@@ -190,17 +191,17 @@ impl Told {
     }
 
     #[track_caller]
-    pub(crate) fn send(self) -> Box<Dispatch> {
-        let Decision::Send(dispatch) = self.0 else { panic!("told {}", self.kind()) };
-        dispatch
+    pub(crate) fn send(self) -> Box<Outgoing> {
+        let Decision::Send(outgoing) = self.0 else { panic!("told {}", self.kind()) };
+        outgoing
     }
 
     #[track_caller]
-    fn failure(self, reason: &str) -> Box<Dispatch> {
-        let dispatch = self.send();
-        let found = dispatch.reply.reason();
+    fn failure(self, reason: &str) -> Box<Outgoing> {
+        let outgoing = self.send();
+        let found = outgoing.reply.reason();
         assert!(found.is_some_and(|found| found.contains(reason)), "{found:?}");
-        dispatch
+        outgoing
     }
 
     #[track_caller]

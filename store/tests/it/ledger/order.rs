@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use stackhand_ledger::{Event, Wait};
 use stackhand_protocol::RequestType::{Delete, Update};
 use stackhand_protocol::{Outcome, Status, Subject, Timestamp};
-use stackhand_store::ledger::{Event, Ledger, Wait};
+use stackhand_store::ledger::Ledger;
 
 use super::{HOUR, Job, built, in_progress, on_each_ledger};
 use crate::support::subject;
@@ -98,8 +99,8 @@ async fn a_late_rescue_does_not_free_a_resource_that_another_attempt_holds(ledge
 
 async fn the_delete_of_a_create_that_built_nothing_needs_no_handler(ledger: &Ledger) {
     let failed = Job::create(ledger, "create").complete(Outcome::failed("no")).await;
-    let dispatch = Job::change(ledger, Delete, "delete", failed.reply.physical_id()).admit().await.send();
-    assert_eq!(dispatch.reply.status(), Status::Success);
+    let outgoing = Job::change(ledger, Delete, "delete", failed.reply.physical_id()).admit().await.send();
+    assert_eq!(outgoing.reply.status(), Status::Success);
 }
 
 async fn case_13_the_delete_of_a_half_built_resource_reaches_the_handler(ledger: &Ledger) {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use stackhand_ledger::{Event, SendResult};
 use stackhand_protocol::{Deadline, Outcome, Status, Timestamp};
-use stackhand_store::ledger::{Event, Ledger, SendResult};
+use stackhand_store::ledger::Ledger;
 
 use super::{HOUR, Job, QUEUE, built, on_each_ledger, url};
 
@@ -85,8 +86,8 @@ async fn another_worker_sends_the_reply_of_one_that_died(ledger: &Ledger) {
 async fn a_failed_send_is_tried_again_without_the_handler(ledger: &Ledger) {
     let job = Job::create(ledger, "r1");
     job.admit().await.run();
-    let dispatch = job.finish(built("db-1")).await.send();
-    assert_eq!(job.report(&dispatch, SendResult::Failed("503".into())).await.wait(), None);
+    let outgoing = job.finish(built("db-1")).await.send();
+    assert_eq!(job.report(&outgoing, SendResult::Failed("503".into())).await.wait(), None);
     assert!(!job.is_due_to_run().await);
     assert_eq!(job.rival().resume_when_due_to_answer(QUEUE).await.send().urls, [url("r1")]);
 }
@@ -96,14 +97,14 @@ async fn a_refused_reply_is_kept_for_resending(ledger: &Ledger) {
     let resend = async || job.tell(Event::Resend { by: "operator".into() }).await.kind();
     job.admit().await.run();
     assert_eq!(resend().await, "Overruled");
-    let dispatch = job.finish(built("db-1")).await.send();
+    let outgoing = job.finish(built("db-1")).await.send();
     assert_eq!(
-        job.report(&dispatch, SendResult::Refused("403".into())).await.finished().as_deref(),
+        job.report(&outgoing, SendResult::Refused("403".into())).await.finished().as_deref(),
         Some("403")
     );
     assert_eq!(resend().await, "Noted");
     let again = job.resume_when_due_to_answer(QUEUE).await.send();
-    assert!(again.reply == dispatch.reply);
+    assert!(again.reply == outgoing.reply);
     assert_eq!(job.report(&again, SendResult::Delivered).await.finished(), None);
 }
 

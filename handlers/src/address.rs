@@ -1,0 +1,74 @@
+//! Which handler a request is for, as far as the request itself says.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use stackhand_protocol::Request;
+use stackhand_store::hosted::{Deployment, Target};
+
+/// A resource type, or one piece of hosted code. Requests wait in the ledger under its text, which is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Address(Arc<str>);
+
+pub(crate) enum Addressee<'a> {
+    Type(&'a str),
+    /// By its deployment's id.
+    Function(&'a str),
+    /// By its type's name.
+    Provider(&'a str),
+    /// What keeps services and functions in the store.
+    Deployer,
+    /// Hosted code of a kind that a later version added.
+    Unknown,
+}
+
+impl Address {
+    /// A resource type holds no control character, so a tab marks hosted code.
+    pub fn of(request: &Request) -> Self {
+        let resource_type = request.subject().resource_type.as_str();
+        let Some(target) = request.fields().get(Target::FIELD) else { return resource_type.into() };
+        let text = match Target::deserialize(target) {
+            Ok(Target::Function { arn, stack_id, .. }) => {
+                format!("function\t{}", Deployment::id_of(&arn, &stack_id))
+            }
+            Ok(Target::Provider | Target::Read { .. }) => format!("provider\t{resource_type}"),
+            Ok(Target::Deployment { .. }) => "deployer\t".to_owned(),
+            Err(_) => "unknown\t".to_owned(),
+        };
+        // The ids in a target are the publisher's, and this text goes into an index.
+        let is_usable = text.len() <= 1500 && !text.contains('\0');
+        if is_usable { text.as_str() } else { "unknown\t" }.into()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` for hosted code, which no `[[handler]]` block has a say in.
+    pub fn resource_type(&self) -> Option<&str> {
+        if let Addressee::Type(name) = self.addressee() { Some(name) } else { None }
+    }
+
+    pub(crate) fn addressee(&self) -> Addressee<'_> {
+        match self.0.split_once('\t') {
+            None => Addressee::Type(&self.0),
+            Some(("function", id)) => Addressee::Function(id),
+            Some(("provider", name)) => Addressee::Provider(name),
+            Some(("deployer", _)) => Addressee::Deployer,
+            Some(_) => Addressee::Unknown,
+        }
+    }
+}
+
+impl From<&str> for Address {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

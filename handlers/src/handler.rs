@@ -1,0 +1,182 @@
+//! The contract between the worker and whatever does the work.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use stackhand_protocol::{Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp};
+use stackhand_store::{HandlerView, Keyring};
+
+use crate::LastOutput;
+
+/// An `Err` is a FAILED whose reason is the error's text and that of its sources.
+pub type HandlerResult = Result<Outcome, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Provides one kind of resource.
+///
+/// The worker owns time limits, retries and the reply. A panic is a FAILED. At a time limit, or when
+/// the worker loses its claim, the future is dropped, so do not block the thread in it.
+///
+/// A call may be repeated after a crash, so make it idempotent: the request id is the same each time.
+#[async_trait]
+pub trait Handler: Send + Sync + 'static {
+    /// Does the work of one request, or a step of it.
+    async fn handle(&self, call: &Call) -> HandlerResult;
+
+    /// Runs once, after the last call, when the worker stops.
+    async fn shutdown(&self) {}
+}
+
+/// One call of a handler: the request without its URLs, and where it stands.
+#[derive(Clone)]
+pub struct Call(pub(crate) CallParts);
+
+/// What a [`Call`] is made of. It is a type of its own, so that making a call is no part of the supported API.
+#[derive(Clone)]
+pub struct CallParts {
+    pub request: Arc<Request>,
+    /// The request's own, unless a Delete overtook its Create and could not know the real one.
+    pub physical_id: Option<String>,
+    pub deadline: Timestamp,
+    pub attempt: u32,
+    pub callback_context: Option<Object>,
+    pub traceparent: Option<String>,
+    /// The resource as its last success left it.
+    pub previous: Option<Outputs>,
+    pub store: Option<HandlerView>,
+    pub output: LastOutput,
+}
+
+impl CallParts {
+    /// The first call for `request`, to end by `deadline`.
+    pub fn first(request: Arc<Request>, deadline: Timestamp) -> Self {
+        Self {
+            physical_id: request.subject().physical_id.clone(),
+            request,
+            deadline,
+            attempt: 1,
+            callback_context: None,
+            traceparent: None,
+            previous: None,
+            store: None,
+            output: LastOutput::default(),
+        }
+    }
+
+    pub fn into_call(self) -> Call {
+        Call(self)
+    }
+}
+
+impl Call {
+    pub(crate) fn subject(&self) -> &Subject {
+        self.0.request.subject()
+    }
+
+    /// Create, Update or Delete.
+    pub fn request_type(&self) -> RequestType {
+        self.subject().request_type
+    }
+
+    /// The same on every attempt, which makes it an idempotency key.
+    pub fn request_id(&self) -> &str {
+        &self.subject().request_id
+    }
+
+    /// The stack that holds the resource.
+    pub fn stack_id(&self) -> &str {
+        &self.subject().stack_id
+    }
+
+    /// The resource's name in its template.
+    pub fn logical_id(&self) -> &str {
+        &self.subject().logical_id
+    }
+
+    /// Such as `Custom::Database`.
+    pub fn resource_type(&self) -> &str {
+        &self.subject().resource_type
+    }
+
+    /// The id that Create gave. Absent on Create.
+    pub fn physical_id(&self) -> Option<&str> {
+        self.0.physical_id.as_deref()
+    }
+
+    /// `ResourceProperties`. From CloudFormation, every scalar is a string.
+    pub fn properties(&self) -> &Object {
+        static NONE: LazyLock<Object> = LazyLock::new(Object::new);
+        self.field("ResourceProperties").and_then(Value::as_object).unwrap_or(&NONE)
+    }
+
+    /// `OldResourceProperties`, on Update.
+    pub fn old_properties(&self) -> Option<&Object> {
+        self.field("OldResourceProperties").and_then(Value::as_object)
+    }
+
+    /// Any top-level field of the request, such as `RegionId`.
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        self.0.request.fields().get(name)
+    }
+
+    /// When this call is stopped: the handler's `timeout`, or just before the request's deadline.
+    pub fn deadline(&self) -> SystemTime {
+        self.0.deadline.into()
+    }
+
+    /// 1 at first, and one more after each retry or lost attempt. IN_PROGRESS does not add to it.
+    pub fn attempt(&self) -> u32 {
+        self.0.attempt
+    }
+
+    /// What the last IN_PROGRESS returned.
+    pub fn callback_context(&self) -> Option<&Object> {
+        self.0.callback_context.as_ref()
+    }
+
+    /// The W3C trace context that came with the request.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.0.traceparent.as_deref()
+    }
+
+    /// The resource as its last success left it.
+    pub(crate) fn previous(&self) -> Option<&Outputs> {
+        self.0.previous.as_ref()
+    }
+
+    /// The same for another resource of the stack.
+    pub(crate) async fn outputs_of(&self, logical_id: &str) -> Result<Option<Outputs>, String> {
+        let Some(store) = &self.0.store else { return Ok(None) };
+        store.outputs(self.stack_id(), logical_id).await.map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn keyring(&self) -> Option<&Keyring> {
+        self.0.store.as_ref()?.keyring()
+    }
+
+    /// The call as a handler in another process gets it.
+    pub(crate) fn to_json(&self) -> Object {
+        let mut call = self.0.request.fields().clone();
+        let added = [
+            ("PhysicalResourceId", self.0.physical_id.clone().map(Value::from)),
+            ("Deadline", Some(self.0.deadline.to_string().into())),
+            ("Attempt", Some(self.0.attempt.into())),
+            ("CallbackContext", self.0.callback_context.clone().map(Value::from)),
+            ("TraceParent", self.0.traceparent.clone().map(Value::from)),
+        ];
+        call.extend(added.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        call
+    }
+}
+
+/// Properties and context may be secret, so they stay out.
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("subject", self.subject())
+            .field("attempt", &self.0.attempt)
+            .finish_non_exhaustive()
+    }
+}

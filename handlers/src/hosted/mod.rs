@@ -1,0 +1,100 @@
+//! Makes routes of the code that templates and the registry put in the store.
+
+mod code;
+mod deploy;
+mod function;
+mod function_settings;
+mod oss;
+mod registered;
+mod routes;
+mod timed;
+
+use std::sync::{Arc, Weak};
+
+use serde::Deserialize;
+use stackhand_protocol::Limits;
+use stackhand_store::HandlerView;
+use stackhand_store::hosted::{Deployment, HostedCode, HostedRecord as _, RegisteredType, Target};
+
+use self::deploy::Deployer;
+use self::routes::Routes;
+use crate::address::Addressee;
+use crate::runtime::Fault;
+use crate::{Call, Route};
+
+/// What it takes to host code.
+#[derive(Clone)]
+pub struct Hosting {
+    pub store: HandlerView,
+    pub limits: Limits,
+    /// `worker.run_hosted_code`.
+    pub is_enabled: bool,
+}
+
+impl Hosting {
+    fn code(&self) -> Result<HostedCode<'_>, Fault> {
+        Ok(self
+            .store
+            .hosted()
+            .ok_or("A worker needs the dispatcher's [store] to host functions and types")?)
+    }
+
+    fn check_enabled(&self) -> Result<(), Fault> {
+        let off = "This worker runs no code from templates or packages (worker.run_hosted_code)";
+        if self.is_enabled { Ok(()) } else { Err(off.into()) }
+    }
+}
+
+pub(crate) struct Hosted {
+    hosting: Hosting,
+    routes: Routes,
+    /// For the handlers that reach other routes. They are kept in `routes`, so it must not be strong.
+    this: Weak<Self>,
+}
+
+impl Hosted {
+    pub(crate) fn new(hosting: Hosting) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self { hosting, routes: Routes::default(), this: this.clone() })
+    }
+
+    /// The route of the revision that is in force.
+    pub(crate) async fn route(self: &Arc<Self>, addressee: Addressee<'_>) -> Result<Arc<Route>, Fault> {
+        match addressee {
+            Addressee::Deployer => {
+                Ok(Arc::new(Route::new("hosted:deployment", Arc::new(Deployer(self.clone())))))
+            }
+            Addressee::Function(id) => {
+                let arn = id.split_once(' ').map_or(id, |(arn, _)| arn);
+                let found = self.hosting.code()?.get::<Deployment>(id).await?;
+                let (function, _) = found.ok_or_else(|| format!("The function {arn} no longer exists"))?;
+                Ok(self.function_route(function).await)
+            }
+            Addressee::Provider(name) => {
+                self.hosting.check_enabled()?;
+                let found = self.hosting.code()?.get::<RegisteredType>(name).await?;
+                let version = found.and_then(|(mut registered, _)| registered.versions.pop());
+                let version = version.ok_or_else(|| format!("{name} is no longer registered"))?;
+                let package = version.package.clone();
+                Ok(self.routes.get(name, &package, || registered::route(name, version, &self.hosting)).await)
+            }
+            Addressee::Type(_) | Addressee::Unknown => Err(too_old()),
+        }
+    }
+
+    async fn function_route(&self, function: Deployment) -> Arc<Route> {
+        let (id, revision) = (function.id(), function.revision.clone());
+        self.routes.get(&id, &revision, || function::route(function, self)).await
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        self.routes.retire_all().await;
+    }
+}
+
+fn target(call: &Call) -> Result<Target, Fault> {
+    call.field(Target::FIELD).and_then(|target| Target::deserialize(target).ok()).ok_or_else(too_old)
+}
+
+fn too_old() -> Fault {
+    format!("This worker is too old for the request's {}", Target::FIELD).into()
+}

@@ -1,0 +1,56 @@
+//! Time limits and hooks for Python and Node, kept inside the process by `timed.py` and `timed.cjs`.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use stackhand_protocol::settings::Secret;
+use tokio::io::AsyncWriteExt;
+
+use super::function_settings::DEFAULT_SECONDS;
+use crate::{Kind, Settings};
+
+const MODULE: &str = "stackhand_timed";
+
+/// Makes `settings` enter the code in `folder` through the module that times it.
+pub(super) async fn put_in_front(
+    settings: &mut Settings,
+    properties: &Value,
+    folder: &Path,
+) -> io::Result<()> {
+    let (freeze, stop) = (
+        &properties["InstanceLifecycleConfig"]["PreFreeze"],
+        &properties["InstanceLifecycleConfig"]["PreStop"],
+    );
+    let stages = [
+        ("handler", &properties["Handler"], &properties["Timeout"], "The function", "Timeout"),
+        (
+            "initializer",
+            &properties["Initializer"],
+            &properties["InitializationTimeout"],
+            "The initializer",
+            "InitializationTimeout",
+        ),
+        ("preFreeze", &freeze["Handler"], &freeze["Timeout"], "PreFreeze", "Timeout"),
+        ("preStop", &stop["Handler"], &stop["Timeout"], "PreStop", "Timeout"),
+    ];
+    let stages = stages.into_iter().filter_map(|(name, entry, seconds, what, setting)| {
+        let (entry, seconds) =
+            (entry.as_str().filter(|entry| !entry.is_empty())?, seconds.as_u64().unwrap_or(DEFAULT_SECONDS));
+        let late = format!("{what} timed out after {seconds} s (its {setting}), and was stopped");
+        Some((name, json!({"entry": entry, "seconds": seconds, "late": late})))
+    });
+    let own_entry = settings.entry.replace(format!("{MODULE}.handler")).unwrap_or_default();
+    let variables =
+        [("STACKHAND_STAGES", stages.collect::<Value>().to_string()), ("FC_FUNCTION_HANDLER", own_entry)];
+    settings.env.extend(variables.map(|(name, value)| (name.to_owned(), Secret::new(value))));
+    settings.initializer = Some(format!("{MODULE}.initializer"));
+    settings.pre_stop = Some(format!("{MODULE}.pre_stop"));
+    let (ending, source) = match settings.kind {
+        Kind::Node => ("cjs", include_str!("timed.cjs")),
+        _ => ("py", include_str!("timed.py")),
+    };
+    let mut file = tokio::fs::File::create_new(folder.join(MODULE).with_extension(ending)).await?;
+    file.write_all(source.as_bytes()).await?;
+    file.flush().await
+}

@@ -1,0 +1,57 @@
+//! The handler trait, and every way to host a handler.
+//!
+//! A [`Router`] finds the [`Route`] for a request: a handler with its limits. It is built into the
+//! program, made from a `[[handler]]` block, or `hosted` from code in the store.
+//!
+//! A block's kind picks a `runtime`, which runs a function in another process. Its `style` turns a call
+//! into that function's event, and what comes back into an outcome.
+//!
+//! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
+
+mod address;
+mod bridge;
+mod exec;
+mod handler;
+mod hosted;
+mod invoke_endpoint;
+mod last_output;
+mod loopback;
+pub mod package;
+mod process;
+mod rehearsal;
+mod reply_receiver;
+mod result;
+mod route;
+mod router;
+mod runtime;
+mod scaffold;
+mod schema;
+mod settings;
+mod style;
+mod transcript;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::address::Address;
+pub use self::bridge::{Bridge, Scripts};
+pub use self::handler::{Call, CallParts, Handler, HandlerResult};
+pub use self::hosted::Hosting;
+pub use self::invoke_endpoint::serve_invoke;
+pub use self::last_output::LastOutput;
+pub use self::rehearsal::{Scenario, Step, rehearse};
+pub use self::route::Route;
+pub use self::router::{Router, matches};
+pub use self::scaffold::scaffold;
+pub use self::settings::{Kind, Settings, Style};
+pub use self::style::{Page, Provider};
+
+/// A child starts in another folder, where a relative path would mean something else.
+fn absolute(base: &Path) -> Result<PathBuf, String> {
+    std::path::absolute(Path::new(".").join(base)).map_err(|error| error.to_string())
+}
+
+/// Nothing here leaves its data half changed, so a panic elsewhere need not spread.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

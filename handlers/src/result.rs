@@ -1,0 +1,68 @@
+//! Reads what a handler in another process gave back.
+
+use serde_json::Value;
+use stackhand_protocol::{Limits, Outcome};
+
+use crate::Call;
+use crate::transcript::Transcript;
+
+pub(crate) fn too_large(limits: &Limits) -> String {
+    format!(
+        "The handler's output is over the limit of {} bytes (limits.handler_output)",
+        limits.handler_output
+    )
+}
+
+/// The reason for a FAILED that came with none. It quotes no output, because handlers often print
+/// their request, NoEcho parameters included.
+pub(crate) fn see_the_log(call: &Call) -> String {
+    format!("The handler replied FAILED. See the worker's log for RequestId {}", call.request_id())
+}
+
+/// Parses output within the limits. No output is `null`.
+pub(crate) fn parse(output: &[u8], limits: &Limits) -> Result<Value, String> {
+    if output.len() > limits.handler_output {
+        return Err(too_large(limits));
+    }
+    let json = without_bom(output).trim_ascii();
+    if json.is_empty() {
+        return Ok(Value::Null);
+    }
+    if !limits.allows_nesting(json) {
+        return Err(format!("The handler's output nests deeper than {} (limits.nesting)", limits.nesting));
+    }
+    serde_json::from_slice(json)
+        .map_err(|error| format!("The handler's output is not one JSON value: {error}"))
+}
+
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// Reads a result, and keeps its secrets out of the log even if it is a failure or invalid.
+pub(crate) fn outcome(result: &Value, transcript: &Transcript) -> Outcome {
+    hide_secrets(result, transcript);
+    match Outcome::from_json(result).unwrap_or_else(|error| Outcome::from_invalid(result, &error)) {
+        Outcome::Failed { reason, physical_id, retry } => {
+            Outcome::Failed { reason: transcript.mask(&reason), physical_id, retry }
+        }
+        outcome => outcome,
+    }
+}
+
+pub(crate) fn hide_secrets(result: &Value, transcript: &Transcript) {
+    let no_echo = result.as_object().map(|result| stackhand_protocol::fields::flag(result, "NoEcho"));
+    if no_echo.is_some_and(|flag| flag != Ok(false)) {
+        transcript.hide(&result["Data"]);
+    }
+}
+
+/// Reads what a handler posts to the worker.
+pub(crate) async fn read_body(body: axum::body::Body, limits: &Limits) -> Result<bytes::Bytes, String> {
+    axum::body::to_bytes(body, limits.handler_output).await.map_err(|_| too_large(limits))
+}
+
+/// A string without its quotes, and anything else as JSON.
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

@@ -1,0 +1,66 @@
+//! A handler with its limits.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stackhand_protocol::Limits;
+
+use crate::{Handler, Kind, Settings, Style, exec, process, runtime, schema, style};
+
+/// A handler, the types that it serves, and its limits.
+#[derive(Clone)]
+pub struct Route {
+    /// A resource type, in which `*` stands for any run of characters. For hosted code, what kind it is.
+    pub pattern: String,
+    pub handler: Arc<dyn Handler>,
+    /// The longest that one call may take.
+    pub timeout: Option<Duration>,
+    /// The deadline to assume for a request that states none.
+    pub deadline: Option<Duration>,
+    /// The most calls at once on one worker.
+    pub concurrency: Option<usize>,
+    /// Whether the ledger keeps a resource's outputs until its Delete, for the handler to read.
+    pub keeps_outputs: bool,
+}
+
+impl Route {
+    pub fn new(pattern: impl Into<String>, handler: Arc<dyn Handler>) -> Self {
+        Self {
+            pattern: pattern.into(),
+            handler,
+            timeout: None,
+            deadline: None,
+            concurrency: None,
+            keeps_outputs: false,
+        }
+    }
+
+    /// Checks a `[[handler]]` block and makes its route. `base` is the folder of the configuration file.
+    ///
+    /// Nothing is started here, so a program or module that is missing fails its requests, not the worker.
+    pub fn from_settings(settings: &Settings, base: &Path, limits: &Limits) -> Result<Self, String> {
+        if let (Some(scripts), Some(dir)) = (&settings.bridge, &settings.code) {
+            return Ok(Self::new(&settings.resource_type, scripts.handler(base.join(dir), *limits)));
+        }
+        settings.check()?;
+        let base = &crate::absolute(base)?;
+        let mut handler = match settings.kind {
+            Kind::Exec => Arc::new(exec::Exec {
+                program: process::Program::configured(settings, base, ""),
+                limits: *limits,
+            }),
+            _ => style::build(settings, base, limits)?,
+        };
+        if let Some(file) = &settings.schema {
+            handler = Arc::new(schema::Checked::new(&base.join(file), handler)?);
+        }
+        Ok(Self {
+            timeout: settings.timeout,
+            deadline: settings.deadline,
+            concurrency: runtime::calls_at_once(settings),
+            keeps_outputs: settings.style() == Style::Kyku,
+            ..Self::new(&settings.resource_type, handler)
+        })
+    }
+}

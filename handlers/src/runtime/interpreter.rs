@@ -1,0 +1,277 @@
+//! The `python` and `node` kinds. The other side of the channel is in `handlers/bootstrap/`.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stackhand_protocol::Limits;
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::mpsc;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pool::{Pool, STOP_GRACE};
+use super::resident::Resident;
+use super::{Fault, Function, Invocation, Runtime};
+use crate::process::Program;
+use crate::transcript::{Sink, Transcript};
+use crate::{Kind, Settings, Style, lock, reply_receiver, result};
+
+/// The source travels in a variable: no file need be writable, and `ps` stays readable.
+const SOURCE: &str = "STACKHAND_BOOTSTRAP";
+const PYTHON: [&str; 3] =
+    ["-u", "-c", "import os; exec(compile(os.environ.pop('STACKHAND_BOOTSTRAP'), 'stackhand', 'exec'))"];
+const NODE: [&str; 2] = [
+    "-e",
+    "new Function('require', process.env.STACKHAND_BOOTSTRAP)(require, delete process.env.STACKHAND_BOOTSTRAP)",
+];
+/// Room in a line for its wrapping, or for the longest error or piece of log.
+const LINE_SLACK: usize = 128 << 10;
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub(super) struct Interpreters {
+    pool: Pool<Interpreter>,
+    program: Program,
+    greeting: Arc<[u8]>,
+    limits: Limits,
+}
+
+impl Interpreters {
+    pub(super) fn new(
+        settings: &Settings,
+        mut program: Program,
+        function: &Function,
+        limits: &Limits,
+        replies: Option<SocketAddr>,
+    ) -> Result<Self, String> {
+        let style = settings.style();
+        let (arguments, source): (&[&str], _) = match settings.kind {
+            Kind::Node => (&NODE, include_str!("../../bootstrap/bootstrap.cjs")),
+            _ => (&PYTHON, include_str!("../../bootstrap/bootstrap.py")),
+        };
+        program.command.extend(arguments.iter().map(|argument| (*argument).to_owned()));
+        program.set(SOURCE, source);
+        program.stdin_as_channel = true;
+        let modules = match (settings.kind, style) {
+            (Kind::Python, Style::Lambda) => {
+                json!({"cfnresponse": include_str!("../../bootstrap/cfnresponse.py")})
+            }
+            (_, Style::Lambda) => {
+                json!({"cfn-response": include_str!("../../bootstrap/cfn-response.cjs")})
+            }
+            (_, Style::Kyku) => json!({"@kykucloud/types": include_str!("../../bootstrap/kyku.cjs")}),
+            _ => json!({}),
+        };
+        let functions = [
+            ("entry", settings.entry.as_ref().filter(|_| style != Style::Kyku)),
+            ("is_complete", settings.is_complete.as_ref()),
+            ("initializer", settings.initializer.as_ref()),
+            ("pre_stop", settings.pre_stop.as_ref()),
+            ("clients", settings.clients.as_ref()),
+        ];
+        let is_dotted = |entry: &str| {
+            entry.rsplit_once('.').is_some_and(|(file, name)| !file.is_empty() && !name.is_empty())
+        };
+        if let Some((key, _)) =
+            functions.iter().find(|(_, entry)| entry.is_some_and(|entry| !is_dotted(entry)))
+        {
+            return Err(format!("`{key}` must be a module and a name in it, such as \"index.handler\""));
+        }
+        let greeting = json!({
+            "style": style.to_string(),
+            "entries": {
+                "main": settings.entry,
+                "isComplete": settings.is_complete,
+                "initializer": settings.initializer,
+                "preStop": settings.pre_stop,
+                "clients": settings.clients,
+            },
+            "function": function,
+            "concurrency": settings.process_concurrency.unwrap_or(1),
+            "modules": modules,
+            "replyAddress": replies,
+            "replyPath": reply_receiver::PATH,
+            "maxOutput": limits.handler_output,
+            "tooLarge": result::too_large(limits),
+        });
+        Ok(Self { pool: Pool::new(settings), program, greeting: line(&greeting).into(), limits: *limits })
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CallLine<'a> {
+    id: u64,
+    entry: &'a str,
+    request_id: &'a str,
+    deadline: i64,
+    log_stream: &'a str,
+    event: &'a Value,
+}
+
+#[derive(Clone, Deserialize)]
+struct Frame {
+    id: Option<u64>,
+    /// Parsed by its call, so that a bad one fails no other.
+    result: Option<Box<RawValue>>,
+    error: Option<String>,
+    log: Option<String>,
+    ask: Option<Question>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Question {
+    question: u64,
+    kind: String,
+    about: Value,
+}
+
+fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("strings and JSON values always serialise");
+    line.push(b'\n');
+    line
+}
+
+#[async_trait]
+impl Runtime for Interpreters {
+    async fn invoke(&self, invocation: Invocation<'_>, transcript: &Transcript) -> Result<Value, Fault> {
+        let process = self.pool.lease(&invocation, transcript, || Interpreter::start(self)).await?;
+        let mut frames = process.expect(process.id, transcript);
+        let Invocation { entry, request_id, log_stream, ref event, .. } = invocation;
+        let deadline = invocation.deadline.as_millis();
+        process
+            .send(&line(&CallLine { id: process.id, entry, request_id, deadline, log_stream, event }))
+            .await;
+        while let Some(frame) = frames.recv().await {
+            if let (Some(Question { question, kind, about }), Some(oracle)) = (frame.ask, invocation.oracle) {
+                let reply = match oracle.answer(&kind, &about).await {
+                    Ok(Some(answer)) => json!({"question": question, "answer": answer}),
+                    Ok(None) => json!({"question": question}),
+                    Err(error) => json!({"question": question, "error": error}),
+                };
+                process.send(&line(&reply)).await;
+                continue;
+            }
+            // A handler that did not load is loaded afresh next time, and a full heap is not used again.
+            if frame.id.is_some() && frame.error.as_deref() != Some("MemoryError") {
+                process.finish();
+            }
+            return match (frame.error, frame.result) {
+                (Some(error), _) => Err(transcript.mask(&error).into()),
+                (_, Some(result)) => Ok(result::parse(result.get().as_bytes(), &self.limits)?),
+                _ => Ok(Value::Null),
+            };
+        }
+        let how = process.resident.stop(LAST_WORDS).await;
+        Err(process.lost(&how, transcript))
+    }
+
+    async fn shutdown(&self) {
+        let stop = |process: Arc<Interpreter>| async move {
+            let _ = process.channel.lock().await.writer.shutdown().await;
+            process.resident.stop(STOP_GRACE).await;
+        };
+        futures::future::join_all(self.pool.take_all().into_iter().map(stop)).await;
+    }
+}
+
+/// The open calls. `None` once the channel has closed.
+type Waiting = Mutex<Option<HashMap<u64, (mpsc::UnboundedSender<Frame>, Sink)>>>;
+
+struct Interpreter {
+    resident: Resident,
+    channel: tokio::sync::Mutex<Channel>,
+    waiting: Arc<Waiting>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+struct Channel {
+    writer: OwnedWriteHalf,
+    greeting: Option<Arc<[u8]>>,
+}
+
+impl AsRef<Resident> for Interpreter {
+    fn as_ref(&self) -> &Resident {
+        &self.resident
+    }
+}
+
+impl Interpreter {
+    fn start(kind: &Interpreters) -> Result<Self, String> {
+        let pair = || {
+            let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+            ours.set_nonblocking(true)?;
+            Ok((UnixStream::from_std(ours)?.into_split(), OwnedFd::from(theirs)))
+        };
+        let ((reader, writer), theirs) =
+            pair().map_err(|error: io::Error| format!("Cannot open a socket: {error}"))?;
+        let resident = Resident::start(&kind.program, theirs.into())?;
+        let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let (calls, ended, longest) =
+            (Arc::clone(&waiting), resident.ended(), kind.limits.handler_output + LINE_SLACK);
+        let reader = tokio::spawn(async move {
+            // A forked child that left the group could hold the channel open for ever.
+            let gone = async {
+                ended.await;
+                tokio::time::sleep(LAST_WORDS).await;
+            };
+            tokio::select! {
+                () = deliver(reader, longest, &calls) => {}
+                () = gone => {}
+            }
+            *lock(&calls) = None;
+        });
+        let channel = Channel { writer, greeting: Some(Arc::clone(&kind.greeting)) };
+        Ok(Self { resident, channel: channel.into(), waiting, _reader: AbortOnDropHandle::new(reader) })
+    }
+
+    fn expect(&self, id: u64, sink: &Sink) -> mpsc::UnboundedReceiver<Frame> {
+        let (sender, frames) = mpsc::unbounded_channel();
+        if let Some(waiting) = lock(&self.waiting).as_mut() {
+            waiting.insert(id, (sender, sink.clone()));
+        }
+        frames
+    }
+
+    /// A write fails only if the process is gone, which the reader reports.
+    async fn send(&self, line: &[u8]) {
+        let mut channel = self.channel.lock().await;
+        if let Some(greeting) = channel.greeting.take() {
+            let _ = channel.writer.write_all(&greeting).await;
+        }
+        let _ = channel.writer.write_all(line).await;
+    }
+}
+
+/// Hands each line to its call, until the channel ends or makes no sense.
+async fn deliver(reader: OwnedReadHalf, longest: usize, waiting: &Waiting) {
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(longest));
+    while let Some(Ok(line)) = lines.next().await {
+        let Ok(frame) = serde_json::from_str::<Frame>(&line) else { return };
+        let mut waiting = lock(waiting);
+        let Some(waiting) = waiting.as_mut() else { return };
+        let Some(id) = frame.id else {
+            return waiting.values().for_each(|(call, _)| drop(call.send(frame.clone())));
+        };
+        let Some((call, sink)) = waiting.get(&id) else { continue };
+        if let Some(text) = &frame.log {
+            sink.push(text.as_bytes());
+            continue;
+        }
+        let is_last = frame.ask.is_none();
+        let _ = call.send(frame);
+        if is_last {
+            waiting.remove(&id);
+        }
+    }
+}

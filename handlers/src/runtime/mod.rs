@@ -1,0 +1,152 @@
+//! The ways to run a function in another process. A style decides what it is sent.
+
+mod function;
+mod http;
+mod interpreter;
+mod lambda_api;
+mod pool;
+mod resident;
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use stackhand_protocol::{Limits, Outcome, Timestamp};
+
+pub(super) use self::function::Function;
+pub(super) use self::lambda_api::SHARED_LOG_STREAM;
+use super::process::Program;
+use super::reply_receiver::ReplyReceiver;
+use super::transcript::Transcript;
+use super::{Kind, Settings};
+use crate::Call;
+
+const DEFAULT_PROCESSES: usize = 8;
+
+#[async_trait]
+pub(super) trait Runtime: Send + Sync {
+    /// Runs the function once. Dropping the future ends its work.
+    async fn invoke(&self, invocation: Invocation<'_>, transcript: &Transcript) -> Result<Value, Fault>;
+
+    /// Lets each process finish, which runs its PreStop.
+    async fn shutdown(&self);
+}
+
+pub(super) struct Invocation<'a> {
+    pub(super) event: Value,
+    pub(super) request_id: &'a str,
+    pub(super) deadline: Timestamp,
+    /// A later attempt gets a process to itself, since it may be what killed the last one.
+    pub(super) is_retry: bool,
+    /// Which of the handler's functions to run.
+    pub(super) entry: &'static str,
+    pub(super) log_stream: &'a str,
+    pub(super) traceparent: Option<&'a str>,
+    pub(super) oracle: Option<&'a dyn Oracle>,
+}
+
+/// Answers what a handler asks in the middle of a call.
+#[async_trait]
+pub(super) trait Oracle: Sync {
+    async fn answer(&self, kind: &str, about: &Value) -> Result<Option<Value>, String>;
+}
+
+impl<'a> Invocation<'a> {
+    pub(super) fn new(event: Value, request_id: &'a str, deadline: Timestamp) -> Self {
+        let (entry, log_stream) = ("main", request_id);
+        Self {
+            event,
+            request_id,
+            deadline,
+            is_retry: false,
+            entry,
+            log_stream,
+            traceparent: None,
+            oracle: None,
+        }
+    }
+
+    pub(super) fn of(call: &'a Call, event: Value) -> Self {
+        let first = Self::new(event, call.request_id(), call.0.deadline);
+        Self { is_retry: call.attempt() > 1, traceparent: call.traceparent(), ..first }
+    }
+}
+
+/// Why a function gave no result.
+#[derive(Debug, Clone)]
+pub(super) struct Fault {
+    pub(super) reason: String,
+    pub(super) retry: bool,
+}
+
+impl Fault {
+    pub(super) fn passing(reason: String) -> Self {
+        Self { reason, retry: true }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(reason: String) -> Self {
+        Self { reason, retry: false }
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        reason.to_owned().into()
+    }
+}
+
+impl From<stackhand_store::Error> for Fault {
+    fn from(error: stackhand_store::Error) -> Self {
+        Self { retry: matches!(error, stackhand_store::Error::Unavailable(_)), reason: error.to_string() }
+    }
+}
+
+impl From<Fault> for Outcome {
+    fn from(Fault { reason, retry }: Fault) -> Self {
+        Self::Failed { reason, physical_id: None, retry }
+    }
+}
+
+/// How many processes a block has, and how many calls each takes. `None` if the worker starts no pool.
+fn pool_shape(settings: &Settings) -> Option<(usize, usize)> {
+    let each = settings.process_concurrency.unwrap_or(1);
+    let wanted = settings.concurrency.map(|calls| calls.div_ceil(each));
+    let processes = match (settings.kind, &settings.command, &settings.url) {
+        (Kind::Exec, ..) | (Kind::Http, None, _) => return None,
+        (Kind::Http, _, Some(_)) => 1,
+        _ => settings.processes.or(wanted).unwrap_or(DEFAULT_PROCESSES),
+    };
+    Some((processes, each))
+}
+
+/// No more than the processes can take, since a call that waited for one would be using up its time.
+pub(super) fn calls_at_once(settings: &Settings) -> Option<usize> {
+    let places = pool_shape(settings).map(|(processes, each)| processes * each);
+    settings.concurrency.into_iter().chain(places).min()
+}
+
+/// The runtime of any kind but `exec`.
+pub(super) fn build(
+    settings: &Settings,
+    base: &Path,
+    limits: &Limits,
+    receiver: Option<&mut ReplyReceiver>,
+) -> Result<Box<dyn Runtime>, String> {
+    let function = Function::new(settings);
+    let interpreter = if settings.kind == Kind::Node { "node" } else { "python3" };
+    let mut program = Program::configured(settings, base, interpreter);
+    function.describe_to(&mut program, settings);
+    if let Kind::Python | Kind::Node = settings.kind {
+        let replies = receiver.map(|receiver| receiver.address());
+        return Ok(Box::new(interpreter::Interpreters::new(settings, program, &function, limits, replies)?));
+    }
+    if let (Some(receiver), Some(_)) = (receiver, &settings.command) {
+        receiver.offer_tls(&mut program, settings);
+    }
+    Ok(match settings.kind {
+        Kind::Http => Box::new(http::Http::new(settings, program, &function, limits)?),
+        _ => Box::new(lambda_api::Programs::new(settings, program, function, limits)),
+    })
+}

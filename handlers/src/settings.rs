@@ -1,0 +1,193 @@
+//! One `[[handler]]` block, and which of its keys go together.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use stackhand_protocol::settings::{self, Secret};
+
+/// What runs a handler.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// A program, started for each call.
+    #[default]
+    Exec,
+    /// A function in a pool of warm Python processes.
+    Python,
+    /// A function in a pool of warm Node processes.
+    Node,
+    /// An HTTP server: a sidecar, a service, or one that the worker starts.
+    Http,
+    /// A program that speaks the Lambda Runtime API.
+    Bootstrap,
+}
+
+/// The convention that a handler was written for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Style {
+    Plain,
+    Lambda,
+    Fc,
+    Cdk,
+    Kyku,
+    Provider,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for Style {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// One `[[handler]]` block. `docs/reference/handlers.md` describes each key.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(rename = "type")]
+    pub resource_type: String,
+    pub kind: Kind,
+    pub style: Option<Style>,
+    /// The program and its arguments. For Python and Node, the interpreter.
+    pub command: Option<Vec<String>>,
+    /// The folder that the handler is loaded from and runs in.
+    pub code: Option<PathBuf>,
+    pub entry: Option<String>,
+    pub url: Option<Secret>,
+    #[serde(default)]
+    pub env: BTreeMap<String, Secret>,
+    pub schema: Option<PathBuf>,
+    #[serde(default, deserialize_with = "settings::optional_duration")]
+    pub timeout: Option<Duration>,
+    #[serde(default, deserialize_with = "settings::optional_duration")]
+    pub deadline: Option<Duration>,
+    #[serde(default, deserialize_with = "count")]
+    pub concurrency: Option<usize>,
+    #[serde(default, deserialize_with = "size")]
+    pub memory: Option<usize>,
+    #[serde(default, deserialize_with = "count")]
+    pub processes: Option<usize>,
+    #[serde(default, deserialize_with = "count")]
+    pub process_concurrency: Option<usize>,
+    pub health_check: Option<String>,
+    pub sns: Option<bool>,
+    pub initializer: Option<String>,
+    pub pre_stop: Option<String>,
+    pub is_complete: Option<String>,
+    #[serde(default, deserialize_with = "settings::optional_duration")]
+    pub query_interval: Option<Duration>,
+    pub clients: Option<String>,
+    pub type_configuration: Option<PathBuf>,
+    /// Set only in the blocks that [`Bridge`](super::Bridge) makes.
+    #[serde(skip)]
+    pub bridge: Option<super::Scripts>,
+}
+
+fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    settings::up_to::<D, 10_000>(from).map(Some)
+}
+
+fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    settings::size(from).map(Some)
+}
+
+impl Settings {
+    /// The style in force. What speaks the Lambda Runtime API was most likely written for Lambda.
+    pub fn style(&self) -> Style {
+        self.style.unwrap_or(if self.kind == Kind::Bootstrap { Style::Lambda } else { Style::Plain })
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(Secret::expose)
+    }
+
+    /// Refuses a key that would have no effect, and names one that is missing.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.resource_type.is_empty() || self.resource_type.contains(char::is_whitespace) {
+            return Err("`type` must be a resource type or a pattern, such as \"Custom::Db*\"".into());
+        }
+        if self.command.as_ref().is_some_and(|command| command.first().is_none_or(String::is_empty)) {
+            return Err("`command` must start with a program".into());
+        }
+        let unusable = |name: &str, value: &Secret| {
+            name.is_empty() || name.contains(['=', '\0']) || value.expose().contains('\0')
+        };
+        if let Some((name, _)) = self.env.iter().find(|(name, value)| unusable(name, value)) {
+            return Err(format!("`env` has {name:?}, which cannot be an environment variable"));
+        }
+        self.check_style()?;
+        self.check_keys()
+    }
+
+    fn check_style(&self) -> Result<(), String> {
+        use Style::*;
+        let styles: &[Style] = match self.kind {
+            Kind::Exec => &[Plain],
+            Kind::Python => &[Plain, Lambda, Fc, Cdk, Provider],
+            Kind::Node => &[Plain, Lambda, Fc, Cdk, Kyku, Provider],
+            Kind::Http => &[Plain, Fc],
+            Kind::Bootstrap => &[Plain, Lambda, Provider],
+        };
+        if styles.contains(&self.style()) {
+            return Ok(());
+        }
+        let styles = styles.iter().map(Style::to_string).collect::<Vec<_>>().join(", ");
+        Err(format!("`style` \"{}\" does not fit kind \"{}\", which has: {styles}", self.style(), self.kind))
+    }
+
+    fn check_keys(&self) -> Result<(), String> {
+        let (kind, style) = (self.kind, self.style());
+        let is_function = matches!(kind, Kind::Python | Kind::Node);
+        let is_started = kind != Kind::Http || self.command.is_some();
+        // Two servers cannot share the port that `url` fixes.
+        let is_pool = kind != Kind::Exec && self.url.is_none();
+        let is_shareable = is_function || (kind == Kind::Http && is_started);
+        // Each key: whether it is set, whether it may be, and whether it must be.
+        let keys = [
+            ("url", self.url.is_some(), kind == Kind::Http, !is_started),
+            ("command", self.command.is_some(), true, matches!(kind, Kind::Exec | Kind::Bootstrap)),
+            (
+                "entry",
+                self.entry.is_some(),
+                kind != Kind::Exec && style != Style::Plain || is_function,
+                is_function,
+            ),
+            ("code", self.code.is_some(), is_started, false),
+            ("env", !self.env.is_empty(), is_started, false),
+            ("schema", self.schema.is_some(), true, style == Style::Provider),
+            ("memory", self.memory.is_some(), is_started, false),
+            ("processes", self.processes.is_some(), is_pool, false),
+            ("process_concurrency", self.process_concurrency.is_some(), is_shareable, false),
+            ("health_check", self.health_check.is_some(), kind == Kind::Http, false),
+            ("sns", self.sns.is_some(), style == Style::Lambda, false),
+            ("initializer", self.initializer.is_some(), style == Style::Fc, false),
+            ("pre_stop", self.pre_stop.is_some(), style == Style::Fc && is_started, false),
+            ("is_complete", self.is_complete.is_some(), style == Style::Cdk, self.query_interval.is_some()),
+            ("query_interval", self.query_interval.is_some(), style == Style::Cdk, false),
+            ("clients", self.clients.is_some(), style == Style::Kyku, false),
+            ("type_configuration", self.type_configuration.is_some(), style == Style::Provider, false),
+        ];
+        let what = match kind {
+            Kind::Exec => "kind \"exec\"".to_owned(),
+            Kind::Http if !is_started => format!("kind \"http\" in style \"{style}\" with no `command`"),
+            Kind::Http if !is_pool => format!("kind \"http\" in style \"{style}\" with a `url`"),
+            _ => format!("kind \"{kind}\" in style \"{style}\""),
+        };
+        if let Some((key, ..)) = keys.iter().find(|(_, set, allowed, _)| *set && !allowed) {
+            return Err(format!("`{key}` does not apply to {what}"));
+        }
+        match keys.iter().find(|(_, set, _, required)| *required && !set) {
+            Some((key, ..)) => Err(format!("`{key}` is required for {what}")),
+            None => Ok(()),
+        }
+    }
+}

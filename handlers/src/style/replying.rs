@@ -1,0 +1,140 @@
+//! The `lambda` and `fc` styles, whose handlers send the reply themselves.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use stackhand_protocol::{Object, Outcome, ResponseUrls, Timestamp};
+
+use super::Adapter;
+use crate::Call;
+use crate::reply_receiver::ReplyReceiver;
+use crate::runtime::{Fault, Function, Invocation, Runtime, SHARED_LOG_STREAM};
+use crate::transcript::Transcript;
+use crate::{Settings, Style, result};
+
+/// How long a handler may go on after its reply, which the stack is kept waiting for.
+const AFTER_REPLY: Duration = Duration::from_secs(10);
+const NO_REPLY: &str = "The handler finished without sending a reply to its ResponseURL \
+    (one that returns its result needs the style \"plain\" or \"cdk\")";
+
+pub(super) struct Replying {
+    receiver: ReplyReceiver,
+    function: Function,
+    is_fc: bool,
+    sns: bool,
+}
+
+impl Replying {
+    pub(super) fn new(settings: &Settings, receiver: ReplyReceiver) -> Self {
+        let (is_fc, sns) = (settings.style() == Style::Fc, settings.sns.unwrap_or(false));
+        Self { receiver, function: Function::new(settings), is_fc, sns }
+    }
+
+    /// Code for CloudFormation takes the stack's name out of its ARN, so any other id is made into one.
+    fn stack_arn(&self, call: &Call) -> String {
+        let Function { region, account, .. } = &self.function;
+        let name = call.subject().stack_name.as_deref().unwrap_or("stack");
+        match call.stack_id() {
+            arn if arn.starts_with("arn:") => arn.to_owned(),
+            id => format!("arn:aws:cloudformation:{region}:{account}:stack/{name}/{id}"),
+        }
+    }
+
+    fn event(&self, call: &Call, url: &str) -> Value {
+        let mut event = call.to_json();
+        event.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), url.into());
+        if self.is_fc {
+            event.extend(ResponseUrls::INNER_FIELDS.map(|name| (name.to_owned(), url.into())));
+            return Value::Object(event).to_string().into();
+        }
+        event.insert("StackId".to_owned(), self.stack_arn(call).into());
+        if !self.sns {
+            return event.into();
+        }
+        let topic = call.field("ServiceToken").and_then(Value::as_str).unwrap_or_default();
+        json!({"Records": [{
+            "EventSource": "aws:sns",
+            "EventVersion": "1.0",
+            "EventSubscriptionArn": format!("{topic}:stackhand"),
+            "Sns": {
+                "Type": "Notification",
+                "MessageId": call.request_id(),
+                "TopicArn": topic,
+                "Subject": "AWS CloudFormation custom resource request",
+                "Message": Value::Object(event).to_string(),
+                "Timestamp": Timestamp::now().to_string(),
+                "MessageAttributes": {},
+            },
+        }]})
+    }
+
+    /// Whether `id` is the one that crhelper makes up when it has none.
+    fn is_invented(&self, call: &Call, id: &str) -> bool {
+        let arn = self.stack_arn(call);
+        let prefix = format!("{}_{}_", arn.split('/').nth(1).unwrap_or_default(), call.logical_id());
+        id.strip_prefix(&prefix).is_some_and(|random| random.len() == 8)
+    }
+}
+
+#[async_trait]
+impl Adapter for Replying {
+    async fn run(
+        &self,
+        runtime: &dyn Runtime,
+        call: &Call,
+        transcript: &Transcript,
+    ) -> Result<Outcome, Fault> {
+        let mut expected = self.receiver.expect().await?;
+        // cfnresponse makes this the id, so it must not change from one request to the next.
+        let log_stream =
+            &call.physical_id().map_or_else(|| call.subject().default_physical_id(), str::to_owned);
+        let invocation = Invocation { log_stream, ..Invocation::of(call, self.event(call, &expected.url)) };
+        let mut running = runtime.invoke(invocation, transcript);
+        let reply = tokio::select! {
+            ended = &mut running => match expected.reply.try_recv() {
+                Ok(reply) => reply?,
+                Err(_) => return Err(ended.err().unwrap_or_else(|| NO_REPLY.to_owned().into())),
+            },
+            Ok(reply) = &mut expected.reply => {
+                let reply = reply?;
+                result::hide_secrets(&reply, transcript);
+                let grace = AFTER_REPLY.min(call.0.deadline.since(Timestamp::now()) / 2);
+                let _ = tokio::time::timeout(grace, running).await;
+                reply
+            }
+        };
+        let mut outcome = outcome_of_reply(reply, transcript)?;
+        match &mut outcome {
+            Outcome::Done { physical_id, .. } => drop(physical_id.take_if(|id| id == SHARED_LOG_STREAM)),
+            // A library's default id names nothing, so the Delete that follows has nothing to do.
+            Outcome::Failed { reason, physical_id, .. } => {
+                physical_id
+                    .take_if(|id| id == log_stream || id == SHARED_LOG_STREAM || self.is_invented(call, id));
+                // The worker's log stands where the log stream was.
+                if reason.is_empty() || reason.starts_with("See the details in CloudWatch Log Stream") {
+                    *reason = result::see_the_log(call);
+                }
+            }
+            Outcome::InProgress { .. } => {}
+        }
+        Ok(outcome)
+    }
+}
+
+/// Reads a reply as an engine would: it needs a `Status`, and may have fields that mean nothing.
+pub(crate) fn outcome_of_reply(reply: Value, transcript: &Transcript) -> Result<Outcome, String> {
+    result::hide_secrets(&reply, transcript);
+    let mut fields = match reply {
+        Value::Object(fields) => fields,
+        _ => Object::new(),
+    };
+    match fields.get("Status").and_then(Value::as_str) {
+        Some("SUCCESS" | "FAILED") => {}
+        _ => return Err("The handler's reply must have a Status of SUCCESS or FAILED".into()),
+    }
+    fields.retain(|name, _| {
+        matches!(name.as_str(), "Status" | "PhysicalResourceId" | "Data" | "NoEcho" | "Reason")
+    });
+    Ok(result::outcome(&fields.into(), transcript))
+}

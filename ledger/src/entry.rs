@@ -1,0 +1,192 @@
+//! What the ledger remembers of a request. These types are a stored format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stackhand_protocol::{Deadline, Object, Reply, ResponseUrl, Subject, Timestamp};
+
+use crate::Timeline;
+
+/// How long the workers of a queue have to send a reply before those of any queue may.
+const SEND_HEAD_START: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub subject: Subject,
+    /// The token of the queue that it came from.
+    pub queue: String,
+    pub deadline: Deadline,
+    pub received_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    pub phase: Phase,
+    /// The number of the latest attempt, or 0 before the first.
+    pub attempt: u32,
+    /// Attempts that were lost or asked for a retry.
+    pub(crate) failures: u32,
+    /// Attempts whose worker vanished.
+    pub(crate) lost: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lost_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last_error: Option<String>,
+    /// Whether the next call goes on with the same attempt.
+    pub(crate) polling: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<Object>,
+    /// What the handler has said that it built, short of succeeding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) built: Option<String>,
+    /// The end of what the handler last printed, masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Reply>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded_at: Option<Timestamp>,
+    /// Everywhere that the reply must go: each duplicate may bring a URL of its own.
+    #[serde(rename = "targets")]
+    pub recipients: Vec<Recipient>,
+    pub(crate) failed_sends: u32,
+    /// Why the message must still become a dead letter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dead_letter: Option<String>,
+    pub timeline: Timeline,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Waiting {
+        cause: Wait,
+        until: Timestamp,
+    },
+    Running(Lease),
+    /// The reply is recorded, and a worker is sending it.
+    Replying(Lease),
+    /// The reply is recorded, and is to be sent again.
+    Unsent {
+        until: Timestamp,
+    },
+    Finished,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    /// Another request of the resource is ahead.
+    Turn,
+    Slot,
+    /// It may be what kills workers, so it must not run beside another such request.
+    Isolation,
+    Retry,
+    Callback,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// The fencing token: only events that carry it count.
+    pub(crate) claim: u64,
+    pub worker: String,
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Recipient {
+    pub url: ResponseUrl,
+    /// The result of the latest try, or `None` while a try is due.
+    pub result: Option<SendResult>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SendResult {
+    Delivered,
+    /// Another try may work.
+    Failed(String),
+    Refused(String),
+}
+
+/// When workers should look at an entry again.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Schedule {
+    /// A worker of its queue, with a free slot.
+    pub run_at: Option<Timestamp>,
+    /// A worker of its queue, to send the reply.
+    pub send_at: Option<Timestamp>,
+    /// Any worker at all.
+    pub rescue_at: Option<Timestamp>,
+}
+
+impl Recipient {
+    pub(crate) fn is_due(&self) -> bool {
+        matches!(self.result, None | Some(SendResult::Failed(_)))
+    }
+}
+
+impl Wait {
+    /// Completes "while …".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Turn => "an earlier request of the same resource was unfinished",
+            Self::Slot => "the request waited for a free slot",
+            Self::Isolation => "the request waited to run apart from others whose workers had died",
+            Self::Retry => "the request waited to be tried again",
+            Self::Callback => "the handler still answered IN_PROGRESS",
+        }
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(subject: Subject, queue: String, deadline: Deadline, now: Timestamp) -> Self {
+        Self {
+            subject,
+            queue,
+            deadline,
+            received_at: now,
+            traceparent: None,
+            phase: Phase::Waiting { cause: Wait::Slot, until: now },
+            attempt: 0,
+            failures: 0,
+            lost: 0,
+            lost_at: None,
+            last_error: None,
+            polling: false,
+            context: None,
+            built: None,
+            output: None,
+            reply: None,
+            recorded_at: None,
+            recipients: Vec::new(),
+            failed_sends: 0,
+            dead_letter: None,
+            timeline: Timeline::default(),
+        }
+    }
+
+    /// Whether it came straight from a cloud, so that no operation stands for it.
+    pub fn is_direct(&self) -> bool {
+        self.recipients.first().is_some_and(|recipient| !recipient.url.is_dispatcher())
+    }
+
+    /// Why the reply has not reached one of its URLs.
+    pub fn send_error(&self) -> Option<&str> {
+        self.recipients.iter().find_map(|recipient| match &recipient.result {
+            Some(SendResult::Failed(why) | SendResult::Refused(why)) => Some(why.as_str()),
+            None | Some(SendResult::Delivered) => None,
+        })
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        let work =
+            |run_at, rescue_at| Schedule { run_at: Some(run_at), send_at: None, rescue_at: Some(rescue_at) };
+        let send = |at| Schedule { run_at: None, send_at: Some(at), rescue_at: Some(at + SEND_HEAD_START) };
+        match &self.phase {
+            Phase::Waiting { until, .. } => work(*until, self.deadline.answer_by()),
+            Phase::Running(lease) => work(lease.until, self.deadline.rescue_at()),
+            Phase::Replying(lease) => send(lease.until),
+            Phase::Unsent { until } => send(*until),
+            Phase::Finished => Schedule::default(),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What workers and operators tell the ledger, and what it tells them to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use stackhand_protocol::{
+    Deadline, DeadlineHints, Dialect, Object, Outcome, Outputs, Reply, ResponseUrl, Subject, Timestamp,
+};
+
+use crate::entry::{SendResult, Wait};
+
+/// A worker's bid for one request, and then its hold on it.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    /// Random. It fences off a worker that was overtaken, and makes an event safe to repeat.
+    pub id: u64,
+    pub worker: Arc<str>,
+    pub lease: Duration,
+    pub max_attempts: u32,
+    pub room: Room,
+    pub keeps_outputs: bool,
+    /// The end of what the handler has printed: masked, and at most 4 KiB.
+    pub output: Option<String>,
+}
+
+/// What the worker can offer a request right now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    None,
+    Slot,
+    /// A slot, with no other request beside it that is suspected of killing workers.
+    IsolatedSlot,
+}
+
+/// A message, as the ledger needs it.
+#[derive(Clone)]
+pub struct Arrival {
+    pub subject: Subject,
+    pub queue: String,
+    pub url: ResponseUrl,
+    pub sent_at: Option<Timestamp>,
+    pub hints: DeadlineHints,
+    pub traceparent: Option<String>,
+    /// The request's JSON, kept for whichever worker goes on with it.
+    pub body: Bytes,
+    /// Why the request must be answered FAILED without running.
+    pub refusal: Option<String>,
+    /// Attempts that a ledger which dies with its worker can only learn of from the broker.
+    pub lost_before: u32,
+}
+
+#[derive(Clone)]
+pub enum Event {
+    Admit(Claim, Arc<Arrival>),
+    /// Go on with an entry that is due.
+    Resume(Claim),
+    Renew(Claim),
+    Finish(Claim, Arc<Outcome>),
+    /// The call was stopped, as the deadline is near.
+    RanOutOfTime(Claim),
+    /// The call was stopped through no fault of the request, for this reason.
+    HandBack(Claim, &'static str),
+    /// The handler was not called after all, as it had no room.
+    Postpone(Claim),
+    Sent(Claim, Vec<(ResponseUrl, SendResult)>),
+    /// The request ahead in line is answered.
+    Wake,
+    /// An operator fails the request. With `unseen`, also one that no worker has taken yet.
+    Fail {
+        by: String,
+        reason: String,
+        unseen: Option<Box<(Subject, Deadline)>>,
+    },
+    Resend {
+        by: String,
+    },
+}
+
+impl Event {
+    /// Whether it says no more than that the reply has arrived everywhere.
+    pub fn is_delivery(&self) -> bool {
+        matches!(self, Self::Sent(_, results) if results.iter().all(|(_, result)| *result == SendResult::Delivered))
+    }
+
+    /// The message that it brings.
+    pub fn body(&self) -> Option<Bytes> {
+        if let Self::Admit(_, arrival) = self { Some(arrival.body.clone()) } else { None }
+    }
+}
+
+pub enum Decision {
+    /// Call the handler, renew the lease meanwhile, and report back.
+    Run(Box<Grant>),
+    /// Send the recorded reply, and report back.
+    Send(Box<Outgoing>),
+    /// The ledger has the request in hand, and it will be due again.
+    Wait(Option<Wait>),
+    /// The event took effect, and nothing follows from it.
+    Noted,
+    /// The event does not apply: the claim was overtaken, or the request is in another phase.
+    Overruled,
+    /// The ledger has no such request.
+    Unknown,
+    /// Nothing is left to do. `undelivered` says why the reply did not arrive.
+    Finished { undelivered: Option<String> },
+}
+
+pub struct Grant {
+    /// Whether this very event admitted the request. If not, run the body that the ledger kept.
+    pub is_new: bool,
+    pub dialect: Dialect,
+    pub attempt: u32,
+    /// The id to give the handler.
+    pub physical_id: Option<String>,
+    pub context: Option<Object>,
+    pub previous: Option<Outputs>,
+    pub traceparent: Option<String>,
+    /// Until the call must be stopped.
+    pub time_left: Duration,
+}
+
+pub struct Outgoing {
+    pub subject: Subject,
+    pub queue: String,
+    pub reply: Reply,
+    pub urls: Vec<ResponseUrl>,
+    pub deadline: Deadline,
+    /// Until the engine stops waiting.
+    pub time_left: Duration,
+    /// Whether this very event recorded the reply.
+    pub is_new: bool,
+    /// Why the message must become a dead letter as well.
+    pub dead_letter: Option<String>,
+}

@@ -1,0 +1,87 @@
+//! How a message enters the ledger: as a new request, or as a duplicate.
+
+use std::time::Duration;
+
+use stackhand_protocol::{Deadline, ResponseUrl, Status, Timestamp};
+
+use super::Machine;
+use crate::{Arrival, Claim, Decision, Entry, Event, Phase, Recipient, StepKind, Wait};
+
+const MAX_RECIPIENTS: usize = 16;
+
+pub(super) fn fresh_entry(stored: Option<&Entry>, event: &Event, now: Timestamp) -> Option<Entry> {
+    match (event, stored) {
+        (Event::Admit(_, arrival), _) => {
+            let sent_at = arrival.sent_at.map_or(now, |sent_at| sent_at.min(now));
+            let deadline = Deadline::resolve(arrival.hints, arrival.subject.dialect, sent_at);
+            // A retried deployment may reuse the id of a request that failed, and must get its try.
+            let is_retried = |old: &Entry| {
+                let failed = old.reply.as_ref().is_some_and(|reply| reply.status() == Status::Failed);
+                failed && old.deadline.at <= now && now < deadline.answer_by()
+            };
+            stored.is_none_or(is_retried).then(|| Entry {
+                traceparent: arrival.traceparent.clone(),
+                ..Entry::new(arrival.subject.clone(), arrival.queue.clone(), deadline, now)
+            })
+        }
+        (Event::Fail { unseen: Some(unseen), .. }, None) => {
+            Some(Entry::new(unseen.0.clone(), String::new(), unseen.1, now))
+        }
+        _ => None,
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn admit(&mut self, claim: &Claim, arrival: &Arrival) -> Decision {
+        self.note(StepKind::Received, Some(claim), &arrival.queue);
+        self.add_recipient(&arrival.url);
+        if let Some(refusal) = &arrival.refusal {
+            return self.fail(claim, refusal);
+        }
+        if self.now >= self.entry.deadline.answer_by() {
+            return self.fail_at_deadline(claim, "the request waited in its queue, so it was not run");
+        }
+        if arrival.lost_before == 0 {
+            return self.start(claim);
+        }
+        (self.entry.attempt, self.entry.failures) = (arrival.lost_before, arrival.lost_before);
+        self.entry.lost = arrival.lost_before;
+        if self.entry.failures >= claim.max_attempts {
+            return self.fail_as_poison(claim);
+        }
+        // It keeps its place meanwhile, or a Delete could overtake a Create that is half done.
+        self.resource.join(self.request, self.entry, self.now);
+        // The broker counts a crash against every message that the worker held. Turning their
+        // order round each time lets each of the others run before the one that kills.
+        let rank = (self.request % 1000).abs_diff(u64::from(arrival.lost_before % 2) * 1000);
+        self.wait(Wait::Retry, self.now + Duration::from_millis(2 * rank))
+    }
+
+    pub(super) fn admit_duplicate(&mut self, claim: &Claim, arrival: &Arrival) -> Decision {
+        self.note(StepKind::Duplicate, Some(claim), &arrival.queue);
+        let is_redelivery = self.add_recipient(&arrival.url);
+        if self.entry.queue.is_empty() {
+            self.entry.queue.clone_from(&arrival.queue);
+        }
+        match self.entry.phase {
+            // The broker has given up on the sender, and the same reply twice does no harm.
+            Phase::Replying(_) if is_redelivery => self.send(claim),
+            Phase::Unsent { .. } | Phase::Finished => self.send(claim),
+            _ => self.advance(claim),
+        }
+    }
+
+    /// Makes `url` due, and returns whether it was known.
+    fn add_recipient(&mut self, url: &ResponseUrl) -> bool {
+        let recipients = &mut self.entry.recipients;
+        if let Some(known) = recipients.iter_mut().find(|recipient| recipient.url == *url) {
+            known.result = None;
+            return true;
+        }
+        if recipients.len() >= MAX_RECIPIENTS {
+            recipients.remove(recipients.iter().position(|recipient| !recipient.is_due()).unwrap_or(1));
+        }
+        recipients.push(Recipient { url: url.clone(), result: None });
+        false
+    }
+}

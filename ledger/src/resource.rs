@@ -1,0 +1,166 @@
+//! What the ledger remembers of a resource, and the rules that order its requests. A stored format.
+
+use serde::{Deserialize, Serialize};
+use stackhand_protocol::{Outputs, Reply, RequestType, Status, Subject, Timestamp};
+
+use crate::entry::{Entry, Lease};
+
+/// An engine sends two at most; this bounds what a runaway client can make us store.
+pub(crate) const MAX_LINE: usize = 1024;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Resource {
+    /// Unanswered requests. Only the first may run.
+    line: Vec<Place>,
+    /// The lease of an attempt that was overruled. Until it ends, that attempt may still be running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) overruled: Option<Lease>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    create: Option<AnsweredCreate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delete_sent_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<Outputs>,
+    /// Whether `outputs` must outlast the retention time.
+    pub(crate) keeps_outputs: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latest_deadline: Option<Timestamp>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Place {
+    request: u64,
+    sent_at: Timestamp,
+    deadline: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct AnsweredCreate {
+    sent_at: Timestamp,
+    /// `None` while the reply keeps failing to arrive.
+    answered_at: Option<Timestamp>,
+    physical_id: String,
+    failed_create_id: String,
+}
+
+/// What a request should do when its turn has come.
+pub(crate) enum Ruling {
+    Run {
+        physical_id: Option<String>,
+    },
+    /// A Delete of what was never built.
+    NothingToDelete,
+    /// A Create that its own Delete overtook.
+    AlreadyDeleted,
+}
+
+impl Resource {
+    /// Returns how many are ahead, or `None` if the line is full.
+    pub(crate) fn join(&mut self, request: u64, entry: &Entry, now: Timestamp) -> Option<usize> {
+        // Nothing runs past its deadline, so such a place is free even if nobody gave it up.
+        self.line.retain(|place| place.deadline > now);
+        if let Some(ahead) = self.line.iter().position(|place| place.request == request) {
+            return Some(ahead);
+        }
+        if self.line.len() >= MAX_LINE {
+            return None;
+        }
+        let sent_at = entry.deadline.sent_at;
+        let behind_first = self.line.iter().skip(1).take_while(|place| place.sent_at <= sent_at).count();
+        let ahead = self.line.len().min(1 + behind_first);
+        self.line.insert(ahead, Place { request, sent_at, deadline: entry.deadline.at });
+        Some(ahead)
+    }
+
+    pub fn first_in_line(&self) -> Option<u64> {
+        self.line.first().map(|place| place.request)
+    }
+
+    pub(crate) fn rule(&self, entry: &Entry) -> Ruling {
+        let sent_at = entry.deadline.sent_at;
+        let physical_id = entry.subject.physical_id.clone();
+        match entry.subject.request_type {
+            RequestType::Create if self.delete_sent_at.is_some_and(|delete| sent_at < delete) => {
+                Ruling::AlreadyDeleted
+            }
+            RequestType::Create | RequestType::Update => Ruling::Run { physical_id },
+            RequestType::Delete => {
+                // The sender could not know the real id if it did not wait for the Create's answer,
+                // or gave that Create up as failed.
+                let real_id = self.create.as_ref().filter(|create| match &physical_id {
+                    Some(id) if *id == create.failed_create_id => true,
+                    Some(_) => create.sent_at <= sent_at && create.answered_at.is_none_or(|at| sent_at < at),
+                    None => create.sent_at <= sent_at,
+                });
+                match real_id.map(|create| create.physical_id.clone()).or(physical_id) {
+                    Some(id) if Subject::is_failed_create_id(&id) => Ruling::NothingToDelete,
+                    physical_id => Ruling::Run { physical_id },
+                }
+            }
+        }
+    }
+
+    /// Notes the answer to a request, and gives up its place.
+    pub(crate) fn leave(&mut self, request: u64, entry: &Entry, reply: &Reply, now: Timestamp) {
+        let had_its_turn = self.first_in_line() == Some(request);
+        self.line.retain(|place| place.request != request);
+        if !had_its_turn {
+            return;
+        }
+        let (sent_at, succeeded) = (entry.deadline.sent_at, reply.status() == Status::Success);
+        let physical_id = reply.physical_id().to_owned();
+        match entry.subject.request_type {
+            RequestType::Create if matches!(self.rule(entry), Ruling::AlreadyDeleted) => {}
+            RequestType::Create => {
+                let failed_create_id = entry.subject.failed_create_id();
+                self.create =
+                    Some(AnsweredCreate { sent_at, answered_at: Some(now), physical_id, failed_create_id });
+            }
+            RequestType::Update => self.create = None,
+            RequestType::Delete => {
+                self.note_delete(entry);
+                // The old half of a replacement goes while the new half lives on.
+                if let (true, Ruling::Run { physical_id }) = (succeeded, self.rule(entry)) {
+                    self.outputs.take_if(|outputs| physical_id.is_none_or(|id| id == outputs.physical_id));
+                }
+            }
+        }
+        if succeeded && entry.subject.request_type != RequestType::Delete {
+            self.outputs = Some(reply.into());
+        }
+    }
+
+    /// An engine that has not got a Create's reply cannot know the id in it.
+    pub(crate) fn note_delivery(&mut self, entry: &Entry, has_arrived: bool, now: Timestamp) {
+        if let Some(create) = self.create_of(entry) {
+            create.answered_at = has_arrived.then(|| create.answered_at.unwrap_or(now));
+        }
+    }
+
+    /// A Create that was failed over its handler's head may have built something all the same.
+    pub(crate) fn note_late_id(&mut self, entry: &Entry, physical_id: String) {
+        if let Some(create) = self.create_of(entry) {
+            create.physical_id = physical_id;
+        }
+    }
+
+    fn create_of(&mut self, entry: &Entry) -> Option<&mut AnsweredCreate> {
+        self.create.as_mut().filter(|create| create.failed_create_id == entry.subject.failed_create_id())
+    }
+
+    /// A Delete counts from its first call on, since it may lose its place before it is answered.
+    pub(crate) fn note_delete(&mut self, entry: &Entry) {
+        if entry.subject.request_type == RequestType::Delete {
+            self.delete_sent_at = self.delete_sent_at.max(Some(entry.deadline.sent_at));
+        }
+    }
+
+    pub(crate) fn note_deadline(&mut self, deadline: Timestamp) {
+        self.latest_deadline = self.latest_deadline.max(Some(deadline));
+    }
+
+    /// When the retention time starts to count, or `None` while the resource must be kept.
+    pub fn idle_from(&self) -> Option<Timestamp> {
+        self.latest_deadline.filter(|_| !(self.keeps_outputs && self.outputs.is_some()))
+    }
+}

@@ -1,0 +1,79 @@
+use serde::{Deserialize, Serialize};
+use stackhand_protocol::{Timestamp, redact};
+
+/// What happened to a request, oldest first. A long one keeps its start and its end.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Timeline(Vec<Step>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub at: Timestamp,
+    pub kind: StepKind,
+    /// The worker or the operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Accepted,
+    Published,
+    PublishFailed,
+    Received,
+    Duplicate,
+    Waiting,
+    Started,
+    InProgress,
+    Retrying,
+    Lost,
+    HandedBack,
+    Recorded,
+    ReplySent,
+    ReplyFailed,
+    ReplyRefused,
+    ResendRequested,
+    FailedByOperator,
+    Revealed,
+    Redriven,
+    Finished,
+    /// Stands where steps were dropped.
+    Omitted,
+}
+
+impl Timeline {
+    const FIRST_STEPS: usize = 10;
+    const MAX_STEPS: usize = 50;
+    const MAX_DETAIL_BYTES: usize = 500;
+
+    pub fn steps(&self) -> &[Step] {
+        &self.0
+    }
+
+    /// Forgets all but when steps of this kind were taken.
+    pub fn keep_only(&mut self, kind: StepKind) {
+        self.0.retain_mut(|step| {
+            (step.by, step.detail) = (None, None);
+            step.kind == kind
+        });
+    }
+
+    /// An empty `detail` is left out.
+    pub(crate) fn push(&mut self, at: Timestamp, kind: StepKind, by: Option<&str>, detail: &str) {
+        if self.0.len() >= Self::MAX_STEPS {
+            let dropped = self.0.remove(Self::FIRST_STEPS);
+            self.0[Self::FIRST_STEPS] =
+                Step { at: dropped.at, kind: StepKind::Omitted, by: None, detail: None };
+        }
+        let detail = redact::printable(&detail[..detail.floor_char_boundary(Self::MAX_DETAIL_BYTES)]);
+        self.0.push(Step {
+            at,
+            kind,
+            by: by.map(str::to_owned),
+            detail: Some(detail).filter(|d| !d.is_empty()),
+        });
+    }
+}

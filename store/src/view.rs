@@ -1,0 +1,33 @@
+//! The little of the store that handlers may reach.
+
+use stackhand_protocol::Outputs;
+
+use crate::hosted::HostedCode;
+use crate::ledger::Ledger;
+use crate::{Keyring, Result, Store};
+
+/// Other resources' outputs, the keys that seal secret ones, and hosted code. Nothing here can change a request.
+#[derive(Clone)]
+pub struct HandlerView {
+    ledger: Ledger,
+    store: Option<Store>,
+}
+
+impl HandlerView {
+    /// Without a store, `ledger` is one in memory.
+    pub fn new(ledger: Ledger, store: Option<Store>) -> Self {
+        Self { ledger, store }
+    }
+
+    pub async fn outputs(&self, stack_id: &str, logical_id: &str) -> Result<Option<Outputs>> {
+        self.ledger.outputs(stack_id, logical_id).await
+    }
+
+    pub fn keyring(&self) -> Option<&Keyring> {
+        self.store.as_ref().map(Store::keyring)
+    }
+
+    pub fn hosted(&self) -> Option<HostedCode<'_>> {
+        self.store.as_ref().map(Store::hosted)
+    }
+}
