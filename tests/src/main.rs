@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `Journal` | a file that gets a line of JSON when a call starts, and another when it ends |
 //! | `SleepMs` | waits that long |
+//! | `StepMs` | while it waits, writes a line to the journal this often |
 //! | `Gate` | waits until that file exists |
 //! | `Abort` | kills the worker, in attempts up to this number |
 //! | `Panic` | panics with this text |
@@ -45,8 +46,13 @@ impl Handler for Puppet {
     async fn handle(&self, call: &Call) -> HandlerResult {
         let script = Value::from(call.properties().clone());
         journal(call, &script, "start")?;
-        if let Some(millis) = script["SleepMs"].as_u64() {
-            tokio::time::sleep(Duration::from_millis(millis)).await;
+        if let Some(mut left) = script["SleepMs"].as_u64() {
+            while let Some(step) = script["StepMs"].as_u64().filter(|step| left > *step) {
+                tokio::time::sleep(Duration::from_millis(step)).await;
+                journal(call, &script, "step")?;
+                left -= step;
+            }
+            tokio::time::sleep(Duration::from_millis(left)).await;
         }
         while script["Gate"].as_str().is_some_and(|gate| !std::path::Path::new(gate).exists()) {
             tokio::time::sleep(Duration::from_millis(20)).await;

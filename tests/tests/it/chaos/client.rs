@@ -126,7 +126,7 @@ impl Client {
             order: order.clone(),
             is_direct: life.is_direct,
             physical_id: physical_id.map(str::to_owned),
-            accepted_at: SystemTime::now(),
+            sent: sent_at..=SystemTime::now(),
             deadline: sent_at + self.timeout,
             answers: vec![answers],
         };

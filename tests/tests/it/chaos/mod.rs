@@ -104,7 +104,8 @@ async fn run(transport: Transport, Size { operations, decks_of_faults, resources
     let conclusions = futures::stream::iter(sent).map(|sent| load.client.conclude(sent));
     let exchanges: Vec<_> = conclusions.buffer_unordered(64).collect().await;
 
-    let (journal, frozen_steps) = journal::date_frozen_steps(&sandbox.read("journal"), &processes.halts);
+    let mut journal = journal::parse(&sandbox.read("journal"));
+    let frozen_steps = journal::date_frozen_steps(&mut journal, &processes.halts);
     println!("{frozen_steps:>7} steps that a freeze caught, and that ran on waking");
     let report = audit::audit(&exchanges, &journal, &processes.halts);
     println!("{report}");

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use stackhand_protocol::RequestType;
 
+use super::journal::STEP;
 use super::schedule::LEASE;
 
 pub(super) const REFUSAL: &str = "refused on purpose";
@@ -116,8 +117,8 @@ impl Order {
     /// What makes `Test::Puppet` follow the script.
     pub(super) fn properties(&self, journal: &str) -> Value {
         let (a, b) = self.terms;
-        let mut properties =
-            json!({"Journal": journal, "A": a, "B": b, "SleepMs": self.sleep.as_millis() as u64});
+        let [sleep, step] = [self.sleep, STEP].map(|time| time.as_millis() as u64);
+        let mut properties = json!({"Journal": journal, "A": a, "B": b, "SleepMs": sleep, "StepMs": step});
         match self.script {
             Script::Succeed => {}
             Script::Poll(polls) => properties["Polls"] = polls.into(),

@@ -1,15 +1,17 @@
 //! Judges a run from outside: by the handler's journal, and by what callers and reply URLs were told.
 
 mod doctored;
+mod resource;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use serde_json::Value;
 use stackhand_protocol::RequestType;
 
-use super::journal::{self, Call, Halt};
+use super::journal::{self, Call, Halt, Line};
 use super::workload::{Order, REFUSAL, Script};
 
 const OUTCOME: [&str; 4] = ["Status", "Reason", "PhysicalResourceId", "Data"];
@@ -20,7 +22,8 @@ pub(super) struct Exchange {
     pub(super) order: Order,
     pub(super) is_direct: bool,
     pub(super) physical_id: Option<String>,
-    pub(super) accepted_at: SystemTime,
+    /// Whatever time of sending the fleet knows it by lies in here.
+    pub(super) sent: RangeInclusive<SystemTime>,
     pub(super) deadline: SystemTime,
     /// For each place that is owed an answer: the API, or each response URL.
     pub(super) answers: Vec<Vec<Answer>>,
@@ -36,21 +39,27 @@ pub(super) struct Answer {
 pub(super) enum Breach {
     Lost,
     Unanswered,
+    Late,
     TwoOutcomes,
     WrongResult,
     TwoLiveAttempts,
     RunAfterAnswer,
     OutOfOrder,
+    StaleUpdate,
+    RefusedWithoutCause,
 }
 
-const BREACHES: [(Breach, &str); 7] = [
+const BREACHES: [(Breach, &str); 10] = [
     (Breach::Lost, "lost"),
     (Breach::Unanswered, "unanswered"),
+    (Breach::Late, "answered late"),
     (Breach::TwoOutcomes, "with two outcomes"),
     (Breach::WrongResult, "wrong results"),
     (Breach::TwoLiveAttempts, "resources in two live attempts"),
     (Breach::RunAfterAnswer, "run after their answer"),
     (Breach::OutOfOrder, "Deletes out of order"),
+    (Breach::StaleUpdate, "Updates out of order"),
+    (Breach::RefusedWithoutCause, "Updates refused without cause"),
 ];
 
 #[derive(Default)]
@@ -60,6 +69,8 @@ pub(super) struct Report {
     requests: usize,
     direct: usize,
     successes: usize,
+    /// Updates that were rightly refused, because a later request had started.
+    overtaken: usize,
     /// How many failed, by the reason's first words.
     failures: BTreeMap<String, usize>,
     calls: usize,
@@ -77,20 +88,29 @@ struct Case<'a> {
     calls: &'a [Call],
 }
 
-pub(super) fn audit(exchanges: &[Exchange], journal: &str, halts: &[Halt]) -> Report {
-    let calls = journal::read(journal);
-    let mut report = Report::default();
+pub(super) fn audit(exchanges: &[Exchange], journal: &[Line], halts: &[Halt]) -> Report {
+    let calls = journal::calls(journal);
     let mut resources: HashMap<&str, Vec<Case<'_>>> = HashMap::new();
     for exchange in exchanges {
-        let case = Case { exchange, calls: calls.get(&exchange.order.id).map_or(&[], Vec::as_slice) };
-        report.count(case);
-        report.note(case.breaches(), &exchange.order.id, &case);
-        resources.entry(&exchange.order.resource).or_default().push(case);
+        let calls = calls.get(exchange.order.id.as_str()).map_or(&[][..], Vec::as_slice);
+        resources.entry(&exchange.order.resource).or_default().push(Case { exchange, calls });
     }
+    let mut report = Report::default();
     for (resource, cases) in resources {
+        for case in &cases {
+            report.count(*case);
+            report.note(case.breaches(), &case.exchange.order.id, &case);
+            let was_overtaken = case.refused_as_overtaken().map(|at| case.was_overtaken(at, &cases));
+            report.overtaken += usize::from(was_overtaken == Some(true));
+            let found = [
+                (Breach::StaleUpdate, case.is_stale_update(&cases)),
+                (Breach::RefusedWithoutCause, was_overtaken == Some(false)),
+            ];
+            report.note(found, &case.exchange.order.id, &cases);
+        }
         let found = [
-            (Breach::TwoLiveAttempts, overlap(&cases, halts)),
-            (Breach::OutOfOrder, is_out_of_order(&cases)),
+            (Breach::TwoLiveAttempts, resource::overlap(&cases, halts)),
+            (Breach::OutOfOrder, resource::delete_is_out_of_order(&cases)),
         ];
         report.note(found, resource, &cases);
     }
@@ -104,7 +124,7 @@ impl Exchange {
 }
 
 impl Case<'_> {
-    fn breaches(self) -> [(Breach, bool); 5] {
+    fn breaches(self) -> [(Breach, bool); 6] {
         let Exchange { answers, deadline, .. } = self.exchange;
         let (first, all) = (self.exchange.first_answer(), || answers.iter().flatten());
         let is_outcome =
@@ -112,9 +132,13 @@ impl Case<'_> {
         let in_time = |answer: &Answer| is_outcome(answer) && answer.at <= *deadline;
         let differs = |a: &Answer, b: &Answer| OUTCOME.iter().any(|name| a.body[name] != b.body[name]);
         let is_forgotten = !all().all(is_outcome);
+        let is_late = |at_one_place: &Vec<Answer>| {
+            at_one_place.iter().any(is_outcome) && !at_one_place.iter().any(in_time)
+        };
         [
             (Breach::Lost, is_forgotten || (self.calls.is_empty() && !all().any(in_time))),
-            (Breach::Unanswered, !answers.iter().all(|at_one_place| at_one_place.iter().any(in_time))),
+            (Breach::Unanswered, !answers.iter().all(|at_one_place| at_one_place.iter().any(is_outcome))),
+            (Breach::Late, answers.iter().any(is_late)),
             (Breach::TwoOutcomes, first.is_some_and(|first| all().any(|other| differs(first, other)))),
             (Breach::WrongResult, all().any(|answer| is_outcome(answer) && !self.is_right(&answer.body))),
             (
@@ -137,7 +161,7 @@ impl Case<'_> {
         let data = &body["Data"];
         let ended_on = |pid: &Value| self.calls.iter().any(|call| call.end.is_some() && *pid == call.pid);
         match order.script {
-            // The Delete of what was never built. `is_out_of_order` sees to it that this is so.
+            // The Delete of what was never built. `delete_is_out_of_order` sees to it that this is so.
             _ if order.kind == RequestType::Delete && self.calls.is_empty() => data["Sum"].is_null(),
             _ if data["Sum"] != order.sum() => false,
             Script::Fail => false,
@@ -151,31 +175,6 @@ impl Case<'_> {
     fn success(&self) -> Option<&Value> {
         self.exchange.first_answer().map(|answer| &answer.body).filter(|body| body["Status"] == "SUCCESS")
     }
-}
-
-fn overlap(cases: &[Case<'_>], halts: &[Halt]) -> bool {
-    let mut spans = Vec::new();
-    for Case { exchange, calls } in cases {
-        spans.extend(calls.iter().map(|call| (call.start, call.live_until(exchange.order.sleep, halts))));
-    }
-    spans.sort();
-    spans.windows(2).any(|pair| pair[1].0 < pair[0].1)
-}
-
-/// A Create runs before its Delete or not at all, and what it built is what the Delete gets.
-fn is_out_of_order(cases: &[Case<'_>]) -> bool {
-    let of_kind = |kind| cases.iter().find(|case| case.exchange.order.kind == kind);
-    let (Some(create), Some(delete)) = (of_kind(RequestType::Create), of_kind(RequestType::Delete)) else {
-        return false;
-    };
-    if create.calls.iter().any(|create| delete.calls.iter().any(|delete| delete.start < create.start)) {
-        return true;
-    }
-    let Some(real_id) = create.success().map(|body| &body["PhysicalResourceId"]) else { return false };
-    let could_not_know = create.calls.iter().any(|call| call.end > Some(delete.exchange.accepted_at));
-    let due_id = if could_not_know { real_id.as_str() } else { delete.exchange.physical_id.as_deref() };
-    let is_wrong = |call: &Call| ![due_id, real_id.as_str()].contains(&call.physical_id.as_deref());
-    delete.calls.iter().any(is_wrong) || (delete.calls.is_empty() && delete.success().is_some())
 }
 
 impl Report {
@@ -207,7 +206,11 @@ impl Report {
 
     /// A fleet that fails everything breaks no promise, and proves nothing.
     pub(super) fn passes(&self) -> bool {
-        self.breaches.is_empty() && self.requests > 0 && self.successes * 100 >= self.requests * 99
+        self.breaches.is_empty() && self.requests > 0 && self.successes * 100 >= self.due_to_run() * 99
+    }
+
+    fn due_to_run(&self) -> usize {
+        self.requests - self.overtaken
     }
 
     fn evidence(&self, breach: Breach) -> impl Iterator<Item = &str> {
@@ -219,8 +222,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:>7} operations through the API", self.requests - self.direct)?;
         writeln!(f, "{:>7} requests straight to the queue", self.direct)?;
-        let share = 100.0 * self.successes as f64 / self.requests as f64;
-        writeln!(f, "{:>7} SUCCESS ({share:.2}%; 99% is required)", self.successes)?;
+        writeln!(f, "{:>7} Updates rightly refused, since a later request had started", self.overtaken)?;
+        let share = 100.0 * self.successes as f64 / self.due_to_run() as f64;
+        writeln!(f, "{:>7} SUCCESS ({share:.2}% of the rest; 99% is required)", self.successes)?;
         for (reason, count) in &self.failures {
             writeln!(f, "{count:>7} FAILED: {reason}")?;
         }
