@@ -81,7 +81,11 @@ impl Client {
             return serde_json::from_slice(&body)
                 .map_err(|_| anyhow::anyhow!("{} is not a dispatcher", self.base));
         }
-        let message = match serde_json::from_slice(&body) {
+        let problem = serde_json::from_slice::<Problem>(&body);
+        // The dispatcher's own 500 is permanent. A proxy's, which is no problem document, may pass.
+        let is_permanent = status == StatusCode::INTERNAL_SERVER_ERROR
+            && problem.as_ref().is_ok_and(|problem| problem.code != "internal");
+        let message = match problem {
             Ok(Problem { code, .. }) if code == "unauthorized" => {
                 "the dispatcher wants one of its API tokens; give it with --api-token or STACKHAND_API_TOKEN"
                     .to_owned()
@@ -91,6 +95,7 @@ impl Client {
         };
         Err(match status {
             StatusCode::TOO_MANY_REQUESTS => Unavailable(message).into(),
+            _ if is_permanent => anyhow::anyhow!(message),
             _ if status.is_server_error() => Unavailable(message).into(),
             _ => bad_input(message),
         })

@@ -228,7 +228,9 @@ impl Dispatcher {
     pub async fn republish_pending(&self) -> stackhand_store::Result<()> {
         let ids = self.store().operations().pending_ids().await?;
         let requeue = async |id: &String| match self.apply(id, Change::ReturnToOutbox).await {
-            Ok(_) | Err(stackhand_store::Error::Unreadable(_)) => Ok(()),
+            Ok(_) | Err(stackhand_store::Error::Unreadable(_) | stackhand_store::Error::Rejected(_)) => {
+                Ok(())
+            }
             Err(error) => Err(error),
         };
         for chunk in ids.chunks(512) {

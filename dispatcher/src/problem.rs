@@ -56,6 +56,8 @@ impl Code {
     pub const LATE_REPLY: Self = Self::new("late_reply", StatusCode::GONE);
     pub const PUBLISH_FAILED: Self = Self::new("publish_failed", StatusCode::BAD_GATEWAY);
     pub const STORE_UNAVAILABLE: Self = Self::new("store_unavailable", StatusCode::SERVICE_UNAVAILABLE);
+    pub const STORE_MISCONFIGURED: Self = Self::new("store_misconfigured", StatusCode::INTERNAL_SERVER_ERROR);
+    pub const STORE_REJECTED: Self = Self::new("store_rejected", StatusCode::INTERNAL_SERVER_ERROR);
     pub const RECORD_UNREADABLE: Self = Self::new("record_unreadable", StatusCode::INTERNAL_SERVER_ERROR);
 
     pub const fn new(name: &'static str, status: StatusCode) -> Self {
@@ -85,10 +87,14 @@ impl From<InvalidRequest> for Problem {
 
 impl From<stackhand_store::Error> for Problem {
     fn from(error: stackhand_store::Error) -> Self {
-        match error {
-            stackhand_store::Error::Unreadable(_) => Code::RECORD_UNREADABLE.because(error),
-            _ => Code::STORE_UNAVAILABLE.because(error),
-        }
+        use stackhand_store::Error;
+        let code = match error {
+            Error::Unavailable(_) | Error::Unwritable(_) => Code::STORE_UNAVAILABLE,
+            Error::Misconfigured(_) => Code::STORE_MISCONFIGURED,
+            Error::Rejected(_) => Code::STORE_REJECTED,
+            Error::Unreadable(_) => Code::RECORD_UNREADABLE,
+        };
+        code.because(error)
     }
 }
 

@@ -123,7 +123,7 @@ fn take_batch<C: Commit>(committer: &C, queue: &mut VecDeque<Pending<C>>) -> Vec
 /// Answers the commands, but for those that must be tried again.
 async fn commit<C: Commit>(committer: Arc<C>, batch: Vec<Pending<C>>) -> Result<Vec<Pending<C>>> {
     let (commands, answers): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-    let results = match committer.commit(&commands).await {
+    let results = match crate::rejection::commit_all_but_rejected(&*committer, &commands).await {
         Ok(results) => results,
         Err(error) => {
             refuse(answers, &error);

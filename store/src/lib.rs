@@ -8,6 +8,7 @@
 
 mod batch;
 pub mod dead_letters;
+mod error;
 pub mod hosted;
 pub mod insight;
 mod key_file;
@@ -16,6 +17,7 @@ pub mod ledger;
 pub mod listing;
 pub mod operations;
 mod reader;
+mod rejection;
 mod settings;
 mod sql;
 pub mod stacks;
@@ -28,6 +30,7 @@ use std::time::Duration;
 use stackhand_protocol::Timestamp;
 use stackhand_protocol::settings::Secret;
 
+pub use error::{Error, Result};
 pub use keyring::{Keyring, MIN_KEY_CHARS};
 pub use settings::Settings;
 pub use view::HandlerView;
@@ -38,20 +41,6 @@ use crate::ledger::Ledger;
 use crate::operations::Operations;
 use crate::sql::Db;
 use crate::waiters::Waiters;
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The database is down or refused a statement. A write may or may not have been committed.
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
-    /// One record is affected, and nothing was changed.
-    #[error("a stored record cannot be read: {0}")]
-    Unreadable(String),
-    #[error("{0}")]
-    Misconfigured(String),
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -40,7 +40,7 @@ impl Operations {
     pub async fn apply(&self, request_id: &str, change: Change) -> Result<(Verdict, Option<Operation>)> {
         let was_due = matches!(change, Change::Expire | Change::TakeFromOutbox);
         let result = self.batcher.apply((request_id.to_owned(), Some(change))).await;
-        if was_due && matches!(result, Err(Error::Unreadable(_))) {
+        if was_due && matches!(result, Err(Error::Unreadable(_) | Error::Rejected(_))) {
             self.core.db.postpone(&OPERATIONS, &["publish_at", "expire_at"], request_id).await?;
         }
         result

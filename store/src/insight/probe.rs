@@ -5,10 +5,9 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 use stackhand_protocol::Timestamp;
 
 use crate::settings::Target;
-use crate::sql::SCHEMA_VERSION;
+use crate::sql::READ_HISTORY;
+pub use crate::sql::Schema;
 use crate::{Keyring, Result, Settings, key_file, ledger, operations};
-
-const VERSIONS: &str = "SELECT COALESCE(MAX(version), 0), COALESCE(MAX(readable_from), 0) FROM migrations";
 
 /// The last row by `time`. Those that are open have a `due` time, and other indexes than the rest.
 fn newest(table: &str, time: &str, due: &str) -> AssertSqlSafe<String> {
@@ -17,16 +16,6 @@ fn newest(table: &str, time: &str, due: &str) -> AssertSqlSafe<String> {
         format!("SELECT * FROM (SELECT id, state, {time} FROM {table} WHERE {due} {test} {last}) AS half")
     };
     AssertSqlSafe(format!("{} UNION ALL {} {last}", half("IS NULL"), half("IS NOT NULL")))
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Schema {
-    /// The first start makes it.
-    Absent,
-    /// The next start migrates it.
-    Older,
-    Usable,
-    TooNew,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,13 +32,8 @@ pub struct Probe {
 /// Reads the schema's version and tries the keys, in SQL that both databases speak.
 macro_rules! inspect {
     ($connection:ident, $probe:ident, $keyring:expr) => {{
-        let (version, readable_from): (i64, i64) =
-            sqlx::query_as(VERSIONS).fetch_one(&mut $connection).await?;
-        $probe.schema = match version {
-            _ if readable_from > SCHEMA_VERSION => Schema::TooNew,
-            ..SCHEMA_VERSION => Schema::Older,
-            _ => Schema::Usable,
-        };
+        let (version, readable_from) = sqlx::query_as(READ_HISTORY).fetch_one(&mut $connection).await?;
+        $probe.schema = Schema::of(version, readable_from);
         if $probe.schema == Schema::Usable {
             let operation = newest("operations", "created_at", "expire_at");
             let operation = sqlx::query_as(operation).fetch_optional(&mut $connection).await?;

@@ -29,17 +29,38 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0003_console.sql", readable_from = 1),
     migration!("0004_lean_indexes.sql", readable_from = 1),
 ];
-pub(crate) const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
+const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 const CREATE_HISTORY: &str =
     "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, readable_from BIGINT NOT NULL)";
-const READ_HISTORY: &str =
+/// Gives the two arguments of [`Schema::of`].
+pub(crate) const READ_HISTORY: &str =
     "SELECT COALESCE(MAX(version), 0), COALESCE(MAX(readable_from), 0) FROM migrations";
 
 /// The timeout frees the lock if its holder is paused. The lock's number spells "stackhan".
 const POSTGRES_LOCK: &str = "SET LOCAL idle_in_transaction_session_timeout = '30s'; \
                              SET LOCAL client_min_messages = warning; \
                              SELECT pg_advisory_xact_lock(8319381517278601582)";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Schema {
+    /// The first start makes it.
+    Absent,
+    /// The next start migrates it.
+    Older,
+    Usable,
+    TooNew,
+}
+
+impl Schema {
+    pub(crate) fn of(version: i64, readable_from: i64) -> Self {
+        match version {
+            _ if readable_from > SCHEMA_VERSION => Self::TooNew,
+            ..SCHEMA_VERSION => Self::Older,
+            _ => Self::Usable,
+        }
+    }
+}
 
 pub(super) async fn run(pool: &Pool) -> Result<()> {
     macro_rules! migrate {
@@ -81,7 +102,7 @@ async fn begin_sqlite(pool: &sqlx::SqlitePool) -> sqlx::Result<sqlx::SqliteTrans
 
 /// The statements that a database at `version` still needs.
 fn script(version: i64, readable_from: i64, text: fn(&Migration) -> &'static str) -> Result<String> {
-    if readable_from > SCHEMA_VERSION {
+    if Schema::of(version, readable_from) == Schema::TooNew {
         return Err(Error::Misconfigured(format!(
             "the store has schema version {version}, which this Stackhand is too old for; upgrade it"
         )));

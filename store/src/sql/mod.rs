@@ -20,7 +20,8 @@ use stackhand_protocol::Timestamp;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-pub(crate) use migrate::SCHEMA_VERSION;
+pub(crate) use migrate::READ_HISTORY;
+pub use migrate::Schema;
 pub(crate) use save::Write;
 pub(crate) use session::Session;
 pub(crate) use table::Table;
@@ -30,7 +31,7 @@ use self::clock::ClockEstimate;
 use self::session::Connection;
 use crate::batch::COMMITS_AT_ONCE;
 use crate::settings::Target;
-use crate::{Error, Result, lock};
+use crate::{Result, lock};
 
 /// A statement that takes longer has met a dead connection or a database in trouble.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,17 +67,6 @@ enum Pool {
         queries: PgPool,
         commits: PgPool,
     },
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Unavailable(match error {
-            sqlx::Error::PoolTimedOut => {
-                "no connection that can write was made in time; check store.url".to_owned()
-            }
-            other => other.to_string(),
-        })
-    }
 }
 
 impl Db {

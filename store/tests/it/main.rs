@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod errors;
 mod insight;
 mod ledger;
 mod operations;
