@@ -25,7 +25,7 @@ mod route;
 mod router;
 mod runtime;
 mod scaffold;
-mod schema;
+pub mod schema;
 mod settings;
 mod style;
 mod transcript;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use stackhand_handlers::schema::pointer;
 use stackhand_protocol::Object;
 
 use crate::api::{Action, Change, Difference, Plan};
@@ -78,7 +79,7 @@ impl<'a> Forecast<'a> {
             vec![format!("/{attribute}")]
         };
         let is_marked =
-            |marks: &[String]| marks.iter().any(|mark| pointers.iter().any(|p| value::overlap(mark, p)));
+            |marks: &[String]| marks.iter().any(|mark| pointers.iter().any(|p| pointer::overlap(mark, p)));
         let names: Option<Vec<_>> =
             pointers.iter().map(|p| checked.spec.properties.pointer(p)?.as_str()).collect();
         let value = match names.as_deref().filter(|_| !is_marked(&checked.unknown)) {
@@ -154,13 +155,13 @@ pub(crate) fn differences(before: &Value, after: &Value, secret: &[String]) -> V
     let (shown_before, shown_after) = (value::masked(before, secret), value::masked(after, secret));
     // The keys inside a secret are secret too.
     let outermost = |pointer: String| {
-        let holders = secret.iter().filter(|outer| value::is_within(&pointer, outer));
+        let holders = secret.iter().filter(|outer| pointer::is_within(&pointer, outer));
         holders.min_by_key(|outer| outer.len()).cloned().unwrap_or(pointer)
     };
     let mut pointers: Vec<_> = value::differences(before, after).into_iter().map(outermost).collect();
     pointers.dedup();
     let difference = |pointer: String| Difference {
-        path: value::dotted(&pointer),
+        path: pointer::dotted(&pointer),
         before: shown_before.pointer(&pointer).cloned(),
         after: shown_after.pointer(&pointer).cloned(),
     };

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stackhand_handlers::schema::pointer;
 use stackhand_protocol::{Limits, Object, RequestType, Timestamp};
 
+use crate::addons;
 use crate::api::{self, File, Output, Status};
 use crate::problem::{Problem, Problems};
 use crate::secrets::Secrets;
 use crate::template::{self, Blueprint, Identity, Policy, Resources, Template, Term};
-use crate::{addons, value};
 
 /// The small part of a stack, which every commit writes.
 #[derive(Clone, Serialize, Deserialize)]
@@ -296,9 +297,9 @@ impl Instance {
             let what = if self.spec.kind == Kind::Stub { "the stub of " } else { "" };
             format!("{what}{name} has no attribute {attribute}; it has {known}")
         })?;
-        let pointer = attribute.split('.').fold(String::new(), |pointer, key| value::child(&pointer, key));
+        let pointer = attribute.split('.').fold(String::new(), |pointer, key| pointer::child(&pointer, key));
         let is_secret_property =
-            properties.is_some() && self.spec.secret.iter().any(|s| value::overlap(s, &pointer));
+            properties.is_some() && self.spec.secret.iter().any(|s| pointer::overlap(s, &pointer));
         let is_secret_data =
             self.no_echo.iter().any(|key| key == attribute || attribute.split('.').next() == Some(key));
         Ok(self.term(found.clone(), is_secret_data || is_secret_property))

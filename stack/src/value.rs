@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
+use stackhand_handlers::schema::pointer::child;
 use stackhand_protocol::redact::MASK;
 
 /// A scalar as it would be typed. Null, lists and mappings have no text.
@@ -36,48 +37,6 @@ pub(crate) fn size(value: &Value) -> usize {
         Value::Object(entries) => entries.iter().map(|(key, value)| 1 + key.len() + size(value)).sum(),
         scalar => text(scalar).map_or(0, |text| text.len()),
     }
-}
-
-/// The JSON pointer of `key` under `parent`.
-pub(crate) fn child(parent: &str, key: &str) -> String {
-    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
-pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"))
-}
-
-/// A pointer as a person would write it: `Code.ZipFile`.
-pub(crate) fn dotted(pointer: &str) -> String {
-    segments(pointer).collect::<Vec<_>>().join(".")
-}
-
-/// Whether `pointer` is `outer` or lies under it.
-pub(crate) fn is_within(pointer: &str, outer: &str) -> bool {
-    pointer.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-/// Whether one of two pointers lies under the other.
-pub(crate) fn overlap(one: &str, other: &str) -> bool {
-    is_within(one, other) || is_within(other, one)
-}
-
-/// The pointers in `value` that `pattern` names, where `*` stands for every item of a list.
-pub(crate) fn matching(value: &Value, pattern: &str) -> Vec<String> {
-    let mut found = vec![(String::new(), value)];
-    for key in segments(pattern) {
-        let mut deeper = Vec::new();
-        for (pointer, value) in found {
-            match value {
-                Value::Array(items) if key == "*" => {
-                    deeper.extend(items.iter().enumerate().map(|(i, item)| (format!("{pointer}/{i}"), item)));
-                }
-                _ => deeper.extend(value.get(&key).map(|inner| (child(&pointer, &key), inner))),
-            }
-        }
-        found = deeper;
-    }
-    found.into_iter().map(|(pointer, _)| pointer).collect()
 }
 
 /// `value` with a mask at each of the pointers.

@@ -10,7 +10,9 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::Hosting;
+use crate::result::text;
 use crate::runtime::{self, Fault};
+use crate::schema::pointer::child;
 use crate::{Call, Handler, HandlerResult, Kind, Provider, Route, Settings, Style};
 
 /// Apart from the package's own files, one of which may have any usual name.
@@ -102,18 +104,11 @@ fn compare(
     ignore: &[String],
     changed: &mut Vec<(String, Value)>,
 ) {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     match (applied, read) {
         _ if ignore.contains(&pointer) => {}
         (Value::Object(applied), Value::Object(_) | Value::Null) => {
             for (key, inner) in applied {
-                compare(
-                    inner,
-                    &read[key],
-                    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")),
-                    ignore,
-                    changed,
-                );
+                compare(inner, &read[key], child(&pointer, key), ignore, changed);
             }
         }
         (Value::Array(applied), Value::Array(read)) if applied.len() == read.len() => {

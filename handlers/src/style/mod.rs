@@ -6,7 +6,6 @@ mod model;
 mod plain;
 mod provider;
 mod replying;
-mod resource_schema;
 
 use std::path::Path;
 use std::sync::Arc;

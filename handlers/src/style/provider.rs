@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use stackhand_protocol::{Limits, Object, Outcome, RequestType, Timestamp, fields};
 
 use super::model::merge;
-use super::resource_schema::ResourceSchema;
 use crate::runtime::{self, Fault, Function, Invocation, Runtime};
-use crate::schema::{ENGINE_PROPERTIES, read_json};
+use crate::schema::{ENGINE_PROPERTIES, ResourceSchema, read_json};
 use crate::transcript::Transcript;
 use crate::{Call, Handler, HandlerResult};
 use crate::{Settings, result};
@@ -46,7 +45,8 @@ impl Provider {
             .map(|file| read_json("type_configuration", &base.join(file)));
         Ok(Self {
             runtime: runtime::build(settings, base, limits, None)?,
-            schema: ResourceSchema::new(&read_json("schema", &base.join(schema))?)?,
+            schema: ResourceSchema::of_provider(&read_json("schema", &base.join(schema))?)
+                .map_err(|why| format!("`schema` is no resource schema: {why}"))?,
             function: Function::new(settings),
             // Given nulls, boto3 looks for credentials in its usual places.
             credentials: json!({
@@ -127,7 +127,7 @@ impl Provider {
             Some(earlier) => earlier.get("Action").is_some_and(|action| action == "CREATE"),
             // The rollback of a failed replacement asks for what the resource still is.
             None => match self.read(call.physical_id()?).await {
-                Ok(Some(live)) => !self.schema.has_arrived(old, new, &live),
+                Ok(Some(live)) => !self.schema.has_new_create_only_values(old, new, &live),
                 _ => true,
             },
         };

@@ -1,8 +1,10 @@
 //! Custom resources, whose properties belong to their handler but for a few.
 
+use stackhand_handlers::schema::pointer;
+use stackhand_handlers::schema::whole_number;
 use stackhand_protocol::{Dialect, ServiceToken};
 
-use super::{Findings, whole_number};
+use super::Findings;
 use crate::template::Resolved;
 use crate::value;
 
@@ -67,7 +69,7 @@ fn check_token(properties: &mut Resolved, findings: &mut Findings) {
 fn check_ros(properties: &mut Resolved, findings: &mut Findings) {
     let keys = properties.value.as_object().into_iter().flat_map(|properties| properties.keys());
     for key in keys.filter(|key| !ROS_PROPERTIES.contains(&key.as_str())) {
-        findings.refuse(&value::child("", key), "is not sent by ROS; put it under Parameters");
+        findings.refuse(&pointer::child("", key), "is not sent by ROS; put it under Parameters");
     }
     for pointer in ["/Parameters", "/HttpConfig"] {
         if properties.known(pointer).is_some_and(|value| !value.is_object() && !value.is_null()) {

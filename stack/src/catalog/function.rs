@@ -4,9 +4,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
 use stackhand_handlers::package;
+use stackhand_handlers::schema::pointer;
+use stackhand_handlers::schema::whole_number;
 use stackhand_protocol::{Limits, ServiceToken};
 
-use super::{Findings, whole_number};
+use super::Findings;
 use crate::template::{Identity, Resolved};
 
 pub(crate) const SERVICE_TYPE: &str = "ALIYUN::FC::Service";
@@ -147,7 +149,7 @@ fn check_code(properties: &Resolved, limits: &Limits, findings: &mut Findings) {
         [first @ ("/Code/ZipFile" | "/Code/SourceCode"), ref rest @ ..] => {
             warn_of(
                 rest,
-                &format!("is not used: {} comes first", crate::value::dotted(first)),
+                &format!("is not used: {} comes first", pointer::dotted(first)),
                 properties,
                 findings,
             );

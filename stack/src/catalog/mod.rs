@@ -10,7 +10,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use serde_json::Value;
+use stackhand_handlers::schema::pointer;
 use stackhand_protocol::Dialect;
 
 pub(crate) use self::function::{FUNCTION_TYPE, SERVICE_TYPE, function_arn, zipped_code};
@@ -55,11 +55,11 @@ struct Findings {
 impl Findings {
     /// `message` completes a sentence that starts with the property's name, here and in `warn`.
     fn refuse(&mut self, pointer: &str, message: impl std::fmt::Display) {
-        self.errors.push((pointer.to_owned(), format!("{} {message}", value::dotted(pointer))));
+        self.errors.push((pointer.to_owned(), format!("{} {message}", pointer::dotted(pointer))));
     }
 
     fn warn(&mut self, pointer: &str, message: impl std::fmt::Display) {
-        self.warnings.push((pointer.to_owned(), format!("{} {message}", value::dotted(pointer))));
+        self.warnings.push((pointer.to_owned(), format!("{} {message}", pointer::dotted(pointer))));
     }
 }
 
@@ -177,14 +177,16 @@ impl Catalog {
             return Ok(Action::Replace);
         }
         let is_unknown =
-            |pointer: &str| wanted.unknown.iter().any(|unknown| value::overlap(unknown, pointer));
+            |pointer: &str| wanted.unknown.iter().any(|unknown| pointer::overlap(unknown, pointer));
         let differs = |pointer: &String| old.properties.pointer(pointer) != new.properties.pointer(pointer);
         if new.kind == Kind::Custom && differs(&"/ServiceToken".to_owned()) && !is_unknown("/ServiceToken") {
             return Err("ServiceToken cannot change; give the resource another name to move it".to_owned());
         }
         let changed = value::differences(&old.properties, &new.properties);
         let fixed = match self.schema(new.kind, &new.resource_type) {
-            Some(schema) if schema.can_update => schema.create_only([&old.properties, &new.properties]),
+            Some(schema) if schema.resource.has_handler("update") => {
+                schema.create_only([&old.properties, &new.properties])
+            }
             Some(_) => changed.clone(),
             None => Vec::new(),
         };
@@ -217,11 +219,4 @@ impl Catalog {
         let missing = || format!("{name} has no attribute {attribute}; it has {}", known.join(", "));
         known.contains(&attribute).then_some(()).ok_or_else(missing)
     }
-}
-
-/// Tools that keep numbers as floats write `60.0`.
-fn whole_number(value: &Value) -> Option<u64> {
-    let text = value::text(value)?;
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }

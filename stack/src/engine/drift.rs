@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use serde_json::{Value, json};
+use stackhand_handlers::schema::pointer;
 use stackhand_protocol::Reply;
 use stackhand_protocol::redact::MASK;
 use stackhand_store::hosted::Target;
@@ -27,7 +28,10 @@ impl Engine {
         let mut reads = Vec::new();
         for change in &mut plan.changes {
             let live = records.get(&change.logical_resource_id).and_then(|record| record.live.as_ref());
-            let schema = catalog.registered.get(&change.resource_type).filter(|schema| schema.can_read);
+            let schema = catalog
+                .registered
+                .get(&change.resource_type)
+                .filter(|schema| schema.resource.has_handler("read"));
             if let (Some(live), Some(schema), false) = (live, schema, change.stubbed) {
                 reads.push(async move {
                     change.drift = Some(self.read(identity, &change.logical_resource_id, live, schema).await)
@@ -66,9 +70,9 @@ fn drift(reply: &Reply, live: &Instance) -> Drift {
     let secrets = live.secrets();
     let difference = |(pointer, read): (&String, &Value)| {
         let is_secret =
-            live.spec.secret.iter().any(|secret| value::overlap(secret, pointer)) || secrets.show_in(read);
+            live.spec.secret.iter().any(|secret| pointer::overlap(secret, pointer)) || secrets.show_in(read);
         Difference {
-            path: value::dotted(pointer),
+            path: pointer::dotted(pointer),
             before: Some(applied.pointer(pointer).cloned().unwrap_or(MASK.into())),
             after: (!read.is_null()).then(|| if is_secret { MASK.into() } else { read.clone() }),
         }

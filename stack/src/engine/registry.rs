@@ -185,7 +185,7 @@ fn read_manifest(zip: &[u8], limits: &Limits) -> std::result::Result<(String, Ty
     };
     let (schema, config) = (json("schema.json")?, json(".rpdk-config")?);
     let type_name =
-        Schema::registered(schema.clone()).map_err(|why| format!("schema.json: {why}"))?.type_name;
+        Schema::registered(schema.clone()).map_err(|why| format!("schema.json: {why}"))?.resource.type_name;
     let setting = |key: &str| {
         config[key].as_str().map(str::to_owned).ok_or_else(|| format!(".rpdk-config has no {key}"))
     };

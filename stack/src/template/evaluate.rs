@@ -3,6 +3,7 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
+use stackhand_handlers::schema::pointer;
 use stackhand_protocol::Object;
 
 use super::blueprint::Blueprint;
@@ -43,7 +44,7 @@ impl Term {
 
 impl Resolved {
     pub(crate) fn is_unknown(&self, pointer: &str) -> bool {
-        self.unknown.iter().any(|outer| value::is_within(pointer, outer))
+        self.unknown.iter().any(|outer| pointer::is_within(pointer, outer))
     }
 
     /// The value at `pointer`, if there is one and it is known.
@@ -93,7 +94,7 @@ impl Evaluation<'_> {
                 let mut map = Object::new();
                 for (key, entry) in entries {
                     map.extend(
-                        self.build(entry, &value::child(pointer, key), marks)?.map(|v| (key.clone(), v)),
+                        self.build(entry, &pointer::child(pointer, key), marks)?.map(|v| (key.clone(), v)),
                     );
                 }
                 return Ok(Some(map.into()));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
+use stackhand_handlers::schema::pointer;
 
 use crate::problem::{Position, Problem};
 use crate::value;
@@ -93,7 +94,7 @@ impl Node {
     /// Where the value at a JSON pointer is written, or else the nearest thing that holds it.
     pub(crate) fn position_of(&self, pointer: &str) -> &Position {
         let (mut node, mut at) = (self, &self.at);
-        for key in value::segments(pointer) {
+        for key in pointer::segments(pointer) {
             let child = match &node.content {
                 Content::Map(entries) => entries.get(&key).map(|entry| (&entry.value, &entry.at)),
                 Content::List(items) => {

@@ -18,7 +18,7 @@ def note(text):
         notes.write(text + "\n")
 "#;
 
-fn function(sandbox: &Sandbox, name: &str, changes: Value) -> Value {
+pub(super) fn function(sandbox: &Sandbox, name: &str, changes: Value) -> Value {
     let properties = json!({
         "ServiceName": {"Fn::GetAtt": ["S", "ServiceName"]}, "FunctionName": name, "Runtime": "python3", "Handler": "index.handler",
         "Timeout": 60, "EnvironmentVariables": {"NOTES": sandbox.path("notes")},
@@ -26,7 +26,7 @@ fn function(sandbox: &Sandbox, name: &str, changes: Value) -> Value {
     json!({"Type": "ALIYUN::FC::Function", "Properties": merged(properties, changes)})
 }
 
-fn source(code: &str) -> Value {
+pub(super) fn source(code: &str) -> Value {
     json!({"SourceCode": format!("{PRELUDE}{code}")})
 }
 

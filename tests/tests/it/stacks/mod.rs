@@ -4,13 +4,15 @@ mod addons;
 mod examples;
 mod functions;
 mod life_cycle;
+mod routing;
+mod schemas;
 mod secrets;
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Output, Sandbox, assert_has, repository};
+use crate::support::{Output, Sandbox, assert_has, merged, repository};
 
 /// Runs a command line whose words have no spaces. `@` stands for the folder of examples.
 async fn run(sandbox: &Sandbox, line: &str) -> Output {
@@ -32,6 +34,24 @@ async fn the_help_of_every_command_has_an_example() {
 
 async fn outputs(sandbox: &Sandbox, name: &str) -> Value {
     run(sandbox, &format!("stack outputs --json --name {name}")).await.exited(0).json()
+}
+
+/// Writes the folder `provider` for `Acme::Test::Thing`, whose id is `Id`, and registers it.
+async fn register(sandbox: &Sandbox, properties: Value, python: &str) {
+    let schema = json!({
+        "typeName": "Acme::Test::Thing", "description": "", "additionalProperties": false,
+        "properties": merged(json!({"Id": {"type": "string"}}), properties),
+        "primaryIdentifier": ["/properties/Id"], "handlers": {"create": {}, "delete": {}},
+    });
+    sandbox.write("provider/schema.json", schema.to_string());
+    sandbox.write("provider/.rpdk-config", r#"{"runtime": "python3", "entrypoint": "provider.handler"}"#);
+    sandbox.write("provider/provider.py", python);
+    zip(
+        &sandbox.path("provider"),
+        &["schema.json", ".rpdk-config", "provider.py"],
+        &sandbox.path("provider.zip"),
+    );
+    run(sandbox, "type register provider.zip").await.exited(0);
 }
 
 /// Zips `files` of `folder` into `to`, with a tool that is not ours.
