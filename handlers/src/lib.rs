@@ -36,7 +36,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use self::address::Address;
 pub use self::bridge::{Bridge, Scripts};
 pub use self::handler::{Call, CallParts, Handler, HandlerResult};
-pub use self::hosted::Hosting;
+pub use self::hosted::{Hosting, Oss, OssError};
 pub use self::invoke_endpoint::serve_invoke;
 pub use self::last_output::LastOutput;
 pub use self::rehearsal::{Scenario, Step, rehearse};

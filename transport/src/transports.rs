@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use stackhand_protocol::ServiceToken;
 
 use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription};
@@ -36,7 +37,7 @@ pub struct Transports {
     broker: Option<Arc<dyn Backend>>,
     has_amqp: bool,
     aws: Arc<dyn Backend>,
-    alibaba: Arc<dyn Backend>,
+    alibaba: Arc<alibaba::Alibaba>,
     web: Arc<dyn Publisher>,
 }
 
@@ -66,13 +67,22 @@ impl Transports {
         self.backend(queue)?.depth(queue).await
     }
 
+    /// The object's content, or `None` if it is larger than `limit` bytes.
+    pub async fn oss_object(
+        &self,
+        object: alibaba::OssObject<'_>,
+        limit: usize,
+    ) -> Result<Option<Bytes>, Error> {
+        self.alibaba.oss_object(object, limit).await
+    }
+
     /// Whether what is published to `token` stays in this process's memory, and dies with it.
     pub fn is_embedded(&self, token: &ServiceToken) -> bool {
         matches!(token, ServiceToken::Queue(_) | ServiceToken::Topic(_)) && !self.has_amqp
     }
 
     pub async fn close(&self) {
-        let backends = self.broker.iter().chain([&self.aws, &self.alibaba]);
+        let backends = self.broker.as_deref().into_iter().chain([&*self.aws, &*self.alibaba]);
         futures::future::join_all(backends.map(|backend| backend.close())).await;
     }
 

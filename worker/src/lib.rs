@@ -15,6 +15,7 @@ mod intake;
 mod job;
 mod message;
 mod metrics;
+mod oss;
 mod presence;
 mod reading;
 mod replier;

@@ -16,6 +16,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::allow_list::AllowList;
 use crate::context::Context;
+use crate::oss::OssClient;
 use crate::replier::Replier;
 use crate::{Settings, endpoint, intake, metrics, presence, sweeper};
 
@@ -69,13 +70,14 @@ impl Worker {
             .map_or_else(|| Ledger::in_memory(REMEMBERED_REQUESTS), |store| store.ledger().clone());
         let (view, is_enabled) =
             (HandlerView::new(ledger.clone(), store.clone()), settings.run_hosted_code.unwrap_or(false));
+        let oss = Arc::new(OssClient(transports.clone()));
         let context = Context {
             name: format!("{host}/{}", std::process::id()).into(),
             limits,
             queues: settings.queues.iter().map(|queue| queue.queue.to_string()).collect(),
             ledger,
             ledger_health: watch::Sender::new(Err(not_reached)),
-            router: Router::new(routes, Some(Hosting { store: view, limits, is_enabled }))?,
+            router: Router::new(routes, Some(Hosting { store: view, oss, limits, is_enabled }))?,
             call_limits: Default::default(),
             store,
             replier: Replier::new(AllowList(settings.allow_response_urls.clone()), settings.concurrency)?,

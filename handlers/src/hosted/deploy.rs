@@ -8,7 +8,7 @@ use stackhand_protocol::{Object, Outcome, RequestType};
 use stackhand_store::hosted::{Deployment, HostedRecord as _, Target};
 
 use super::code::blocking;
-use super::{Hosted, oss};
+use super::{Hosted, OssError};
 use crate::runtime::Fault;
 use crate::{Call, Handler, HandlerResult, package};
 
@@ -93,9 +93,12 @@ impl Hosted {
             return Ok(());
         };
         let refused = |why| format!("oss://{bucket}/{object} is refused: {why}");
-        let zip = oss::get(region, bucket, object, limit)
-            .await
-            .map_err(|why| format!("Cannot get oss://{bucket}/{object}: {why}"))?;
+        let got = self.hosting.oss.get(region, bucket, object, limit).await;
+        let got = got.map_err(|OssError { reason, is_transient }| Fault {
+            reason: format!("Cannot get oss://{bucket}/{object}: {reason}"),
+            retry: is_transient,
+        })?;
+        let zip = got.ok_or_else(|| refused("it is larger than limits.package_size".to_owned()))?;
         let zip = blocking(move || package::check(&zip, limit).map(|()| zip)).await.map_err(refused)?;
         self.hosting.code()?.put_package(&deployment.revision, &zip).await?;
         deployment.properties["Code"] = serde_json::json!({"Stored": true});

@@ -17,6 +17,7 @@ use stackhand_store::HandlerView;
 use stackhand_store::hosted::{Deployment, HostedCode, HostedRecord as _, RegisteredType, Target};
 
 use self::deploy::Deployer;
+pub use self::oss::{Oss, OssError};
 use self::routes::Routes;
 use crate::address::Addressee;
 use crate::runtime::Fault;
@@ -26,6 +27,7 @@ use crate::{Call, Route};
 #[derive(Clone)]
 pub struct Hosting {
     pub store: HandlerView,
+    pub oss: Arc<dyn Oss>,
     pub limits: Limits,
     /// `worker.run_hosted_code`.
     pub is_enabled: bool,

@@ -1,4 +1,4 @@
-//! What calls to MNS, Function Compute and STS have in common: the exchange, and its errors.
+//! What calls to MNS, Function Compute, OSS and STS have in common: the exchange, and its errors.
 
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +18,16 @@ const MAX_QUOTED_CHARS: usize = 300;
 
 /// `what` names the operation and its resource, and starts each error.
 pub(super) async fn send(what: &str, request: RequestBuilder) -> Result<(StatusCode, Bytes), Error> {
+    let (status, body) = send_within(what, request, MAX_RESPONSE_BYTES).await?;
+    Ok((status, body.ok_or_else(|| unreadable(what))?))
+}
+
+/// Like [`send`], with no body if that is larger than `limit` bytes.
+pub(super) async fn send_within(
+    what: &str,
+    request: RequestBuilder,
+    limit: usize,
+) -> Result<(StatusCode, Option<Bytes>), Error> {
     let failed = |error: reqwest::Error| match error.url().map(|url| url.origin().ascii_serialization()) {
         _ if error.is_builder() => {
             Error::Refused(format!("{what}: bad credential or name: {}", cause(error)))
@@ -26,9 +36,7 @@ pub(super) async fn send(what: &str, request: RequestBuilder) -> Result<(StatusC
         None => Error::Unavailable(format!("{what}: the answer broke off: {}", cause(error))),
     };
     let response = request.send().await.map_err(failed)?;
-    let status = response.status();
-    let body = read_body(response, MAX_RESPONSE_BYTES).await.map_err(failed)?;
-    Ok((status, body.ok_or_else(|| unreadable(what))?))
+    Ok((response.status(), read_body(response, limit).await.map_err(failed)?))
 }
 
 pub(super) fn unreadable(what: &str) -> Error {

@@ -1,10 +1,11 @@
-//! Alibaba Cloud: MNS queues and topics, and Function Compute. No maintained crate speaks to either.
+//! Alibaba Cloud: MNS queues and topics, Function Compute and OSS, all with one set of credentials.
 
 mod call;
 mod cloud;
 mod credentials;
 mod function;
 mod mns;
+mod oss;
 mod settings;
 mod signing;
 mod sts;
@@ -13,10 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use stackhand_protocol::ServiceToken;
 
 use self::cloud::Cloud;
 use self::mns::Mns;
+pub use self::oss::OssObject;
 pub use self::settings::{Network, Settings};
 use crate::transports::Backend;
 use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription};
@@ -24,14 +27,24 @@ use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription}
 /// Covers the wait for a key and for a batch's turn, as well as the call.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Alibaba {
+pub(crate) struct Alibaba {
     cloud: Arc<Cloud>,
     mns: Mns,
 }
 
-pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
+pub(crate) fn backend(settings: Settings) -> Result<Arc<Alibaba>, Error> {
     let cloud = Arc::new(Cloud::new(settings)?);
     Ok(Arc::new(Alibaba { mns: Mns::new(cloud.clone()), cloud }))
+}
+
+impl Alibaba {
+    pub(crate) async fn oss_object(
+        &self,
+        object: OssObject<'_>,
+        limit: usize,
+    ) -> Result<Option<Bytes>, Error> {
+        oss::get(&self.cloud, object, limit).await
+    }
 }
 
 #[async_trait]

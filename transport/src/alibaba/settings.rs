@@ -23,6 +23,8 @@ pub struct Settings {
     pub mns_endpoint: Option<Url>,
     pub fc_endpoint: Option<Url>,
     pub sts_endpoint: Option<Url>,
+    /// A `file:` URL names a folder that holds a folder for each bucket.
+    pub oss_endpoint: Option<Url>,
 }
 
 /// Which of a service's two addresses to use.
@@ -38,7 +40,13 @@ pub enum Network {
 impl Settings {
     /// A signature covers the path, so an endpoint can have none of its own.
     pub(super) fn check_endpoints(&self) -> Result<(), Error> {
-        let endpoints = [("mns", &self.mns_endpoint), ("fc", &self.fc_endpoint), ("sts", &self.sts_endpoint)];
+        let oss = self.oss_endpoint.clone().filter(|url| url.scheme() != "file");
+        let endpoints = [
+            ("mns", &self.mns_endpoint),
+            ("fc", &self.fc_endpoint),
+            ("sts", &self.sts_endpoint),
+            ("oss", &oss),
+        ];
         for (service, url) in endpoints {
             if let Some(url) = url
                 && !(matches!(url.scheme(), "http" | "https") && url.as_str() == format!("{}/", origin(url)))
@@ -73,6 +81,21 @@ impl Settings {
         }
     }
 
+    /// The setting, or else `variable`, which is the value of `OSS_ENDPOINT`.
+    pub(super) fn chosen_oss_endpoint(&self, variable: Option<String>) -> Result<Option<Url>, Error> {
+        let (None, Some(text)) = (&self.oss_endpoint, variable.filter(|text| !text.is_empty())) else {
+            return Ok(self.oss_endpoint.clone());
+        };
+        match Url::parse(&text) {
+            Ok(url) if matches!(url.scheme(), "https" | "http" | "file") => Ok(Some(url)),
+            _ => Err(Error::Refused("OSS_ENDPOINT must be an https://, http:// or file:// URL".to_owned())),
+        }
+    }
+
+    pub(super) fn usual_oss_origin(&self, region: &str) -> String {
+        format!("https://oss-{region}{}.aliyuncs.com", self.region_suffix())
+    }
+
     fn region_suffix(&self) -> &'static str {
         match self.network {
             Network::Public => "",
@@ -96,13 +119,27 @@ mod tests {
         let public = Settings::default();
         assert_eq!(public.mns_origin(&resource), "https://123.mns.cn-beijing.aliyuncs.com");
         assert_eq!(public.fc_origin(&resource), "https://123.cn-beijing.fc.aliyuncs.com");
+        assert_eq!(public.usual_oss_origin("cn-beijing"), "https://oss-cn-beijing.aliyuncs.com");
         assert_eq!(public.sts_origin(|_| None), "https://sts.aliyuncs.com");
         assert_eq!(public.sts_origin(region), "https://sts.cn-beijing.aliyuncs.com");
 
         let internal = Settings { network: Network::Internal, ..public };
         assert_eq!(internal.mns_origin(&resource), "https://123.mns.cn-beijing-internal.aliyuncs.com");
         assert_eq!(internal.fc_origin(&resource), "https://123.cn-beijing-internal.fc.aliyuncs.com");
+        assert_eq!(internal.usual_oss_origin("cn-beijing"), "https://oss-cn-beijing-internal.aliyuncs.com");
         assert_eq!(internal.sts_origin(region), "https://sts-vpc.cn-beijing.aliyuncs.com");
+    }
+
+    #[test]
+    fn the_setting_for_oss_comes_before_the_variable() {
+        let chosen = |setting: &str, variable: &str| {
+            let settings = Settings { oss_endpoint: setting.parse().ok(), ..Settings::default() };
+            settings.chosen_oss_endpoint(Some(variable.into())).map(|url| url.map(String::from))
+        };
+        assert_eq!(chosen("file:///a", "file:///b"), Ok(Some("file:///a".into())));
+        assert_eq!(chosen("", "file:///b"), Ok(Some("file:///b".into())));
+        assert_eq!(chosen("", ""), Ok(None));
+        assert!(chosen("", "localhost:9000").unwrap_err().to_string().starts_with("OSS_ENDPOINT must"));
     }
 
     #[test]

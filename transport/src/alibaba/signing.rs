@@ -1,4 +1,4 @@
-//! Alibaba Cloud's three ways to sign a request. Each adds its headers, `authorization` last.
+//! Alibaba Cloud's four ways to sign a request. Each adds its headers, `authorization` last.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -71,6 +71,30 @@ impl Request {
         let signature = hex::encode(sign(hmac::HMAC_SHA256, key, &text));
         let credential = format!("Credential={},SignedHeaders={names},Signature={signature}", key.id);
         self.header("authorization", format!("{ALGORITHM} {credential}"))
+    }
+
+    /// OSS4-HMAC-SHA256, for a call with no query. `resource` is `/BUCKET/OBJECT`, encoded.
+    pub(super) fn signed_for_oss(mut self, key: &Key, region: &str, resource: &str, now: SystemTime) -> Self {
+        const ALGORITHM: &str = "OSS4-HMAC-SHA256";
+        const PAYLOAD: &str = "UNSIGNED-PAYLOAD";
+        let time = humantime::format_rfc3339_seconds(now).to_string().replace(['-', ':'], "");
+        self = (self.token("x-oss-security-token", key))
+            .header("x-oss-content-sha256", PAYLOAD)
+            .header("x-oss-date", &time);
+
+        let canonical = format!("{}\n{resource}\n\n{}\n\n{PAYLOAD}", self.method, self.lines("x-oss-"));
+        let scope = format!("{}/{region}/oss/aliyun_v4_request", &time[..8]);
+        let text = format!("{ALGORITHM}\n{time}\n{scope}\n{}", sha256(canonical.as_bytes()));
+        // Each part of the scope derives the next key, and the last key signs the text.
+        let derive = |key: Vec<u8>, part: &str| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
+        };
+        let first_key = format!("aliyun_v4{}", key.secret.expose()).into_bytes();
+        let signature = hex::encode(scope.split('/').chain([&*text]).fold(first_key, derive));
+        self.header(
+            "authorization",
+            format!("{ALGORITHM} Credential={}/{scope},Signature={signature}", key.id),
+        )
     }
 
     pub(super) fn build(self, client: &reqwest::Client) -> reqwest::RequestBuilder {

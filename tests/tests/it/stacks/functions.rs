@@ -1,3 +1,7 @@
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{get, post};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
@@ -77,6 +81,46 @@ async fn a_zip_comes_before_source_and_source_before_oss() {
         apply(&sandbox, "missing", missing).await.exited(1).stderr,
         "Cannot get oss://bucket/nope.zip",
     );
+}
+
+#[tokio::test]
+async fn code_is_fetched_from_oss_with_a_roles_key_through_an_outage_or_with_no_key() {
+    let sandbox = Sandbox::new();
+    zipped(
+        &sandbox,
+        "index.py",
+        &format!("{PRELUDE}def handler(event, context): reply(event, 'oss')"),
+        "code.zip",
+    );
+    let (zip, tokens) = (std::fs::read(sandbox.path("code.zip")).unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let seen = tokens.clone();
+    let oss = async move |headers: HeaderMap| {
+        let mut seen = seen.lock().unwrap();
+        seen.push(headers.get("x-oss-security-token").map(|token| token.to_str().unwrap().to_owned()));
+        if seen.len() == 1 { Err(StatusCode::SERVICE_UNAVAILABLE) } else { Ok(zip) }
+    };
+    let key = json!({"AccessKeyId": "STS.id", "AccessKeySecret": "s", "SecurityToken": "of-role", "Expiration": "2999-01-01T00:00:00Z"});
+    let sts = async move || axum::Json(json!({"Credentials": key}));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let cloud = axum::Router::new().route("/", post(sts)).route("/bucket/code.zip", get(oss));
+    tokio::spawn(axum::serve(listener, cloud).into_future());
+
+    sandbox.write("token", "jwt");
+    let role = "role_arn = 'acs:ram::1:role/r'\noidc_provider_arn = 'acs:ram::1:oidc-provider/p'\noidc_token_file = 'token'";
+    sandbox.write("role.toml", format!("[alibaba]\n{role}\nsts_endpoint = '{url}'\noss_endpoint = '{url}'"));
+    write_template(
+        &sandbox,
+        json!({"Code": {"OssBucketName": "bucket", "OssObjectName": "code.zip"}}),
+        json!({}),
+    );
+    assert_has(
+        run(&sandbox, "stack apply t.json --name role -c role.toml").await.exited(0).stdout,
+        "Said = oss",
+    );
+    let mut keyless = sandbox.command(&["stack", "apply", "t.json", "--name", "keyless"]);
+    assert_has(Output::of(keyless.env("OSS_ENDPOINT", url)).await.exited(0).stdout, "Said = oss");
+    assert_eq!(*tokens.lock().unwrap(), [Some("of-role".to_owned()), Some("of-role".to_owned()), None]);
 }
 
 #[tokio::test]

@@ -48,19 +48,19 @@ impl Pod {
         std::fs::write(&token_file, "first.jwt+/=\n").unwrap();
         let path = token_file.path().to_str().unwrap();
         let double = Double::start(&["--oidc-token-file", path, "--sts-seconds", key_seconds]).await;
-        let site = Double::site_with(transports(role(&double, path)), "requests");
+        let site = Double::site_with(transports(role(&double.url, path)), "requests");
         Self { double, token_file, site }
     }
 }
 
-fn role(double: &Double, token_file: &str) -> alibaba::Settings {
+pub(super) fn role(url: &str, token_file: &str) -> alibaba::Settings {
     alibaba::Settings {
         access_key_id: None,
         access_key_secret: None,
         role_arn: Some("acs:ram::1234567890:role/stackhand".into()),
         oidc_provider_arn: Some("acs:ram::1234567890:oidc-provider/ack".into()),
         oidc_token_file: Some(token_file.into()),
-        ..settings_for(&double.url)
+        ..settings_for(url)
     }
 }
 
@@ -109,11 +109,11 @@ async fn a_key_that_mns_turns_down_is_replaced() {
 #[tokio::test]
 async fn a_bad_oidc_token_is_refused_by_name_and_not_offered_in_a_hot_loop() {
     let Pod { double, site, .. } = &Pod::start("3600").await;
-    let unreadable = transports(role(double, "/no/such/token"));
+    let unreadable = transports(role(&double.url, "/no/such/token"));
     assert_refused(unreadable.depth(&site.target).await, "/no/such/token");
 
     let empty = NamedTempFile::new().unwrap();
-    let wrong = transports(role(double, empty.path().to_str().unwrap()));
+    let wrong = transports(role(&double.url, empty.path().to_str().unwrap()));
     for _ in 0..100 {
         assert_refused(wrong.depth(&site.target).await, "role/stackhand: HTTP 400 AuthenticationFail");
     }

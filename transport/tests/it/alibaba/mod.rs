@@ -1,8 +1,9 @@
-//! MNS against our double, and both MNS and Function Compute against Alibaba's own SDKs.
+//! MNS against our double, and MNS, Function Compute and OSS against Alibaba's own SDKs.
 
 mod credentials;
 mod double;
 mod functions;
+mod oss;
 mod queues;
 mod sdk;
 mod suite;
@@ -23,6 +24,7 @@ fn settings_for(url: &str) -> alibaba::Settings {
         access_key_secret: Some(Secret::new(SECRET)),
         mns_endpoint: url.clone(),
         fc_endpoint: url.clone(),
+        oss_endpoint: url.clone(),
         sts_endpoint: url,
         ..alibaba::Settings::default()
     }
