@@ -69,7 +69,7 @@ struct Echo;
 #[async_trait]
 impl Handler for Echo {
     async fn handle(&self, call: &Call) -> HandlerResult {
-        Ok(Outcome::Done { physical_id: None, data: call.properties().clone(), no_echo: false })
+        Ok(Outcome::done_with(call.properties().clone()))
     }
 }
 

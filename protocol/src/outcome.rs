@@ -72,6 +72,24 @@ impl Outcome {
         Self::Done { physical_id: None, data: Object::new(), no_echo: false }
     }
 
+    /// Success, with attributes for `Fn::GetAtt`: an [`Object`], or pairs such as `[("Port", 5432)]`.
+    pub fn done_with(data: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>) -> Self {
+        Self::Done { physical_id: None, data: object(data), no_echo: false }
+    }
+
+    /// Like [`done_with`](Self::done_with), for attributes that are masked wherever they are shown.
+    pub fn done_with_secret(data: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>) -> Self {
+        Self::Done { physical_id: None, data: object(data), no_echo: true }
+    }
+
+    /// Not finished: the handler is called again after `delay`, with `context` as its `callback_context`.
+    pub fn in_progress(
+        delay: Duration,
+        context: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
+    ) -> Self {
+        Self::InProgress { context: object(context), delay, physical_id: None }
+    }
+
     /// A failure that another attempt would not mend.
     pub fn failed(reason: impl Into<String>) -> Self {
         Self::Failed { reason: reason.into(), physical_id: None, retry: false }
@@ -80,6 +98,17 @@ impl Outcome {
     /// A failure that another attempt may mend.
     pub fn retry(reason: impl Into<String>) -> Self {
         Self::Failed { reason: reason.into(), physical_id: None, retry: true }
+    }
+
+    /// Gives the resource's physical id. On a failure or on progress it names what has been built,
+    /// so that a rollback deletes it.
+    #[must_use]
+    pub fn with_id(mut self, id: impl Into<String>) -> Self {
+        let (Self::Done { physical_id, .. }
+        | Self::Failed { physical_id, .. }
+        | Self::InProgress { physical_id, .. }) = &mut self;
+        *physical_id = Some(id.into());
+        self
     }
 
     /// The failure that an invalid result comes to. It keeps any id, so that what was built gets its Delete.
@@ -128,7 +157,11 @@ impl Outcome {
     }
 }
 
-/// Databases and tickets are numbered, and their handlers return the number.
+fn object(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>) -> Object {
+    pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// A number is taken as its text, since handlers of numbered things, such as tickets, return one.
 fn physical_id(result: &Object) -> Result<Option<String>, FieldError> {
     match result.get("PhysicalResourceId") {
         Some(Value::Number(number)) => Ok(Some(number.to_string())),
@@ -154,6 +187,36 @@ impl fmt::Debug for Outcome {
             Self::InProgress { delay, .. } => {
                 f.debug_struct("InProgress").field("delay", delay).finish_non_exhaustive()
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_constructor_makes_what_its_json_form_does() {
+        let data = || [("Host", json!("db")), ("Port", json!(5432))];
+        let attributes = json!({"Host": "db", "Port": 5432});
+        let progress = Outcome::in_progress(Duration::from_secs(5), [("Job", 7)]);
+        for (outcome, mut result) in [
+            (Outcome::done(), json!({})),
+            (Outcome::done_with(data()), json!({"Data": attributes})),
+            (Outcome::done_with(object(data())), json!({"Data": attributes})),
+            (Outcome::done_with_secret(data()), json!({"Data": attributes, "NoEcho": true})),
+            (Outcome::failed("no"), json!({"Status": "FAILED", "Reason": "no"})),
+            (Outcome::retry("no"), json!({"Status": "FAILED", "Reason": "no", "Retry": true})),
+            (
+                progress,
+                json!({"Status": "IN_PROGRESS", "CallbackContext": {"Job": 7}, "CallbackDelaySeconds": 5}),
+            ),
+        ] {
+            assert_eq!(Outcome::from_json(&result), Ok(outcome.clone()), "{result}");
+            result["PhysicalResourceId"] = "db-1".into();
+            assert_eq!(Outcome::from_json(&result), Ok(outcome.with_id("db-1")), "{result}");
         }
     }
 }

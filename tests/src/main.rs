@@ -35,7 +35,7 @@ impl Handler for Adder {
             tokio::time::sleep(Duration::from_millis(millis)).await;
         }
         let data = Object::from_iter([("Sum".into(), (number("A")? + number("B")?).into())]);
-        Ok(Outcome::Done { physical_id: None, data, no_echo: false })
+        Ok(Outcome::done_with(data))
     }
 }
 

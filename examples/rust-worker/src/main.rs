@@ -3,7 +3,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use stackhand::{App, Call, Handler, HandlerResult, Object, Outcome, RequestType, async_trait};
+use stackhand::{App, Call, Handler, HandlerResult, Outcome, RequestType, async_trait};
 use tokio::fs;
 
 /// A text file in the folder `notes`, with the resource's `Text` in it.
@@ -28,8 +28,7 @@ impl Handler for Note {
         let text = call.properties().get("Text").and_then(Value::as_str).ok_or("Text must be a string")?;
         fs::create_dir_all("notes").await?;
         fs::write(&path, text).await?;
-        let data = Object::from_iter([("Words".into(), text.split_whitespace().count().into())]);
-        Ok(Outcome::Done { physical_id: Some(id.into()), data, no_echo: false })
+        Ok(Outcome::done_with([("Words", text.split_whitespace().count())]).with_id(id))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use stackhand_protocol::{Object, Outcome, RequestType};
+use stackhand_protocol::{Outcome, RequestType};
 use stackhand_store::hosted::{Deployment, HostedRecord as _, Target};
 
 use super::code::blocking;
@@ -80,8 +80,7 @@ impl Hosted {
             self.routes.retire(&old.id()).await;
             store.remove_package(&old.revision).await?;
         }
-        let data: Object = data.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
-        Ok(Outcome::Done { physical_id: Some(deployment.physical_id), data, no_echo: false })
+        Ok(Outcome::done_with(data).with_id(deployment.physical_id))
     }
 
     /// Copies code from OSS into the store, unless a zip or source comes before it.

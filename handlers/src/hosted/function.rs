@@ -85,8 +85,7 @@ impl HostedFunction {
             && !is_expired(next)
             && next < call.0.deadline;
         if error.is_some() && may_retry {
-            let context = Object::from_iter([("Failures".to_owned(), (failures + 1).into())]);
-            return Ok(Outcome::InProgress { physical_id: None, context, delay });
+            return Ok(Outcome::in_progress(delay, [("Failures", failures + 1)]));
         }
         if let Some(destination) =
             policy["Destination"][if error.is_some() { "OnFailure" } else { "OnSuccess" }].as_str()

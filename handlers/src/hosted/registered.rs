@@ -92,7 +92,7 @@ impl RegisteredProvider {
             data.extend((total > changed.len()).then(|| ("More".to_owned(), (total - changed.len()).into())));
             data.insert("Changed".to_owned(), changed.into_iter().collect());
         }
-        Ok(Outcome::Done { physical_id: None, data, no_echo: true })
+        Ok(Outcome::done_with_secret(data))
     }
 }
 

@@ -213,13 +213,8 @@ impl Provider {
             }
             // The resource is someone else's, and the rollback must not delete it. With no id at all,
             // the ledger would fall back on the one from an earlier IN_PROGRESS.
-            _ if code == "AlreadyExists" => Outcome::Failed {
-                reason: transcript.mask(&reason(&progress)),
-                physical_id: Some(
-                    call.physical_id().map_or_else(|| call.subject().failed_create_id(), str::to_owned),
-                ),
-                retry: false,
-            },
+            _ if code == "AlreadyExists" => Outcome::failed(transcript.mask(&reason(&progress)))
+                .with_id(call.physical_id().map_or_else(|| call.subject().failed_create_id(), str::to_owned)),
             // Only what this request built is named.
             _ => Outcome::Failed {
                 reason: transcript.mask(&reason(&progress)),
@@ -243,7 +238,7 @@ impl Provider {
                 _ => tracing::warn!("the provider's read failed, so some attributes are missing"),
             }
         }
-        Ok(Outcome::Done { physical_id: Some(id), data, no_echo: false })
+        Ok(Outcome::done_with(data).with_id(id))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use stackhand::{App, Call, Handler, HandlerResult, Object, Outcome, RequestType, async_trait};
+use stackhand::{App, Call, Handler, HandlerResult, Outcome, RequestType, async_trait};
 
 struct Resource;
 
@@ -13,8 +13,7 @@ impl Handler for Resource {
             return Ok(Outcome::done());
         }
         let name = call.properties().get("Name").and_then(|name| name.as_str()).unwrap_or("world");
-        let data = Object::from_iter([("Greeting".into(), format!("Hello, {name}").into())]);
-        Ok(Outcome::Done { physical_id: None, data, no_echo: false })
+        Ok(Outcome::done_with([("Greeting", format!("Hello, {name}"))]))
     }
 }
 
