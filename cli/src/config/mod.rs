@@ -57,6 +57,12 @@ impl Config {
         let merged = layers.add_source(environment).build().map_err(|error| bad_input(describe(error)))?;
         let mut config: Self = serde_path_to_error::deserialize(merged).map_err(|error| {
             let key = error.path().to_string();
+            // Inside YAML's braces, a second URL after a comma reads as a key, password and all.
+            if let Some((section, _)) = key.split_once('.').filter(|_| key.contains("://")) {
+                return bad_input(format!(
+                    "{section}: a key is a URL; put quotes around a value with commas"
+                ));
+            }
             bad_input(format!("{key}: {}", describe(error.into_inner())))
         })?;
         config.anchor_paths(base);

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod broker_nodes;
 mod chaos;
 mod cli;
 mod clouds;

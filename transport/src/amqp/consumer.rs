@@ -32,6 +32,8 @@ use crate::window::{Slot, Window};
 const TICK: Duration = Duration::from_millis(250);
 /// How often to ask whether the queue is still there, while no subscription would be told.
 const QUEUE_CHECK: Duration = Duration::from_secs(5);
+/// How long a subscription may bring nothing before its node is put to the test.
+const LONGEST_QUIET: Duration = Duration::from_secs(10);
 
 pub(super) fn consumer(broker: Arc<Broker>, topology: Topology, window: usize) -> Box<dyn crate::Consumer> {
     let prefetch = u16::try_from(window.max(1)).unwrap_or(u16::MAX);
@@ -90,6 +92,7 @@ struct Session<'a> {
 struct Subscribed {
     messages: lapin::Consumer,
     credit: Arc<Credit>,
+    quiet_since: Instant,
 }
 
 enum Event {
@@ -101,11 +104,14 @@ enum Event {
 
 impl Subscribed {
     async fn next(this: &mut Option<Self>) -> Event {
-        let Some(Self { messages, credit }) = this else { return pending().await };
+        let Some(Self { messages, credit, quiet_since }) = this else { return pending().await };
         tokio::select! {
             biased;
             message = messages.next() => match message {
-                Some(Ok(message)) => Event::Message(Box::new(Received::new(credit.clone(), message))),
+                Some(Ok(message)) => {
+                    *quiet_since = Instant::now();
+                    Event::Message(Box::new(Received::new(credit.clone(), message)))
+                }
                 Some(Err(error)) => Event::Failed(error),
                 None => Event::Cancelled,
             },
@@ -146,6 +152,7 @@ impl Session<'_> {
                 _ = tick.tick() => {
                     self.check_channel()?;
                     self.cancel_if_starved(&caller.demand, 1).await?;
+                    self.cancel_if_quiet(&caller.demand).await?;
                     if self.subscribed.is_none() && checked.elapsed() > QUEUE_CHECK {
                         checked = Instant::now();
                         if topology::ready_messages(&broker.consuming, self.queue()).await?.is_none() {
@@ -211,7 +218,7 @@ impl Session<'_> {
         let consuming = self.channel.basic_consume(self.queue().into(), "".into(), options, arguments);
         let messages = broker.consuming.call(consuming).await?;
         let credit = broker.credit(self.queue(), &self.channel, self.acks.clone());
-        self.subscribed = Some(Subscribed { messages, credit });
+        self.subscribed = Some(Subscribed { messages, credit, quiet_since: Instant::now() });
         Ok(())
     }
 
@@ -227,8 +234,22 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// A node that is cut off from its peers delivers nothing, and says nothing. Subscribing anew needs a
+    /// majority of the queue's replicas, so such a node fails at it, and the link moves on.
+    async fn cancel_if_quiet(&mut self, demand: &Option<Demand>) -> Result<(), Error> {
+        let is_quiet = |Subscribed { credit, quiet_since, .. }: &Subscribed| {
+            quiet_since.elapsed() > LONGEST_QUIET
+                && credit.unsettled.load(Relaxed) <= credit.set_aside.load(Relaxed)
+        };
+        let can_move = self.source.broker.consuming.has_other_nodes();
+        if can_move && demand.is_some() && self.subscribed.as_ref().is_some_and(is_quiet) {
+            self.cancel().await?;
+        }
+        Ok(())
+    }
+
     async fn cancel(&mut self) -> Result<(), Error> {
-        let Some(Subscribed { mut messages, credit }) = self.subscribed.take() else { return Ok(()) };
+        let Some(Subscribed { mut messages, credit, .. }) = self.subscribed.take() else { return Ok(()) };
         let cancelling = self.channel.basic_cancel(messages.tag(), BasicCancelOptions::default());
         let cancelled = self.source.broker.consuming.call(cancelling).await;
         while let Some(Some(Ok(message))) = messages.next().now_or_never() {

@@ -1,6 +1,7 @@
 //! RabbitMQ, 3.10 and later.
 
 mod acks;
+mod address;
 mod consumer;
 mod delivery;
 mod link;
@@ -18,8 +19,9 @@ use serde::Deserialize;
 use stackhand_protocol::ServiceToken;
 use stackhand_protocol::settings::Secret;
 
+use self::address::Address;
 use self::delivery::Credit;
-use self::link::{Address, Link};
+use self::link::Link;
 use self::publisher::{DEFAULT_EXCHANGE, Lanes, Outgoing};
 use crate::named::{self, Topology};
 use crate::transports::Backend;
@@ -29,16 +31,18 @@ use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription,
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    pub url: Secret,
+    /// The nodes of one cluster. Each entry is a URL, or several with commas between.
+    #[serde(deserialize_with = "address::one_or_more")]
+    pub url: Vec<Secret>,
     /// PEM certificates to trust for `amqps`, beside the system's.
     pub ca_file: Option<PathBuf>,
 }
 
 pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
-    let address = Address::new(&settings)?;
+    let nodes = Address::all(&settings)?;
     Ok(Arc::new(Amqp(Arc::new(Broker {
-        lanes: Lanes::new(Link::new(address.clone(), "stackhand publisher")),
-        consuming: Link::new(address, "stackhand consumer"),
+        lanes: Lanes::new(Link::new(nodes.clone(), "stackhand publisher")),
+        consuming: Link::new(nodes, "stackhand consumer"),
         credits: Mutex::default(),
     }))))
 }

@@ -48,10 +48,8 @@ impl Lanes {
     pub(super) async fn publish(&self, exchange: &str, message: Outgoing) -> Result<(), Error> {
         let (answer, answered) = oneshot::channel();
         self.lane(exchange).send((message, answer)).map_err(|_| driven::closed())?;
-        match timeout(TIMEOUT, answered).await {
-            Ok(answer) => answer.map_err(|_| driven::closed())?,
-            Err(_) => Err(self.link.unavailable("no confirm came; it may be short of memory or disk")),
-        }
+        let answer = self.link.wait(answered, "no confirm came; it may be short of memory or disk").await?;
+        answer.map_err(|_| driven::closed())?
     }
 
     fn lane(&self, exchange: &str) -> mpsc::UnboundedSender<Job> {
@@ -133,9 +131,13 @@ impl Lane {
                 },
             }
         };
-        while !unconfirmed.publishes.is_empty() {
+        // A connection that is closing has been given up, and new jobs must not wait for its confirms.
+        while !unconfirmed.publishes.is_empty() && !connection.status().closing() {
             let Ok(verdicts) = timeout(TIMEOUT, poll_fn(|cx| unconfirmed.poll(cx))).await else { break };
             self.answer(verdicts);
+        }
+        for publish in unconfirmed.publishes {
+            let _ = publish.answer.send(Err(self.link.silent()));
         }
         carried
     }

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::outside_client::pika;
-use super::transports_for;
+use super::{shared_url, transports_for};
 use crate::conformance::Site;
 use crate::named::{queue_site, topic_site};
 use crate::peers::{Server, free_port, tethered};
@@ -124,6 +124,24 @@ async fn a_frozen_broker_is_noticed_while_nobody_receives() {
     let published = async || site.transports.publish(&site.target, &message("{}")).await.is_ok();
     eventually("publishing works again", published).await;
     next_despite_errors(&mut *consumer).await;
+}
+
+#[tokio::test]
+async fn a_node_that_stops_confirming_is_left_while_its_connection_is_still_open() {
+    let broker = Broker::configured("");
+    let server = broker.start().await;
+    // The heartbeat is too slow to end the connection. The second node is no peer, and lacks the queue.
+    let urls = format!("{}?heartbeat=600,{}", broker.url(), shared_url());
+    let site = queue_site(transports_for(&urls, None).unwrap());
+    pika(&broker.url(), &site, "channel.queue_declare(queue, durable=True)").await;
+    site.publish(1).await;
+
+    server.signal("STOP");
+    assert_unavailable(&site, "no confirm came").await;
+    eventually("the second node answers", async || {
+        matches!(site.transports.publish(&site.target, &message("{}")).await, Err(Error::Refused(_)))
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ fn shared_url() -> String {
 }
 
 fn transports_for(url: &str, ca_file: Option<&Path>) -> Result<Transports, Error> {
-    let amqp = amqp::Settings { url: Secret::new(url), ca_file: ca_file.map(Path::to_owned) };
+    let amqp = amqp::Settings { url: vec![Secret::new(url)], ca_file: ca_file.map(Path::to_owned) };
     Transports::new(Settings { amqp: Some(amqp), ..Settings::default() })
 }
 
@@ -82,6 +82,14 @@ fn wrong_settings_are_named_without_the_password() {
         ("http://user:canary@127.0.0.1", None, "amqp.url"),
         ("user:canary@127.0.0.1", None, "amqp.url"),
         ("amqp://user:canary/x@127.0.0.1", None, "amqp.url"),
+        ("canary://127.0.0.1", None, "amqp.url"),
+        ("amqp://127.0.0.1,amqp://user:canary/x@127.0.0.1", None, "amqp.url[1]"),
+        ("amqp://127.0.0.1/%2f amqp://user:canary@127.0.0.1", None, "with commas between"),
+        ("amqp://127.0.0.1/%2f;amqp://user:canary@127.0.0.1", None, "with commas between"),
+        ("amqp://127.0.0.1/%2f,ampq://user:canary@127.0.0.1", None, "with commas between"),
+        ("amqp://user:canary@127.0.0.1,127.0.0.2/%2f", None, "a whole URL for each"),
+        ("amqp://user:canary@127.0.0.1:1,127.0.0.2:1/%2f", None, "a whole URL for each"),
+        ("amqps://127.0.0.1,amqp://user:canary@127.0.0.1", Some(not_pem), "amqp.url[1] starts with amqps://"),
         ("amqp://user:canary@127.0.0.1", Some(not_pem), "amqps://"),
         ("amqps://user:canary@127.0.0.1", Some(not_pem), "no PEM certificate"),
         ("amqps://user:canary@127.0.0.1", Some(Path::new("absent.pem")), "absent.pem"),
