@@ -27,8 +27,13 @@ test: peers build ## Run the tests against a private RabbitMQ and PostgreSQL, th
 lint: ## Check formatting, lints, types, licences and workflows
 	.ci/lint
 
-chaos: peers ## Kill workers, dispatchers and servers under load, on a release build
-	tests/peers/run cargo test --release -p stackhand-tests --test it -- --ignored --nocapture chaos::full
+# The runner puts the test, and not its build, on a network of its own.
+CHAOS := cargo test --locked --release -p stackhand-tests --test it \
+	--config 'target."cfg(unix)".runner = ["$(abspath tests/peers/network)"]' -- --ignored --nocapture
+
+chaos: peers ## Break a fleet and its clustered servers under load, on a release build; needs root
+	$(CHAOS) chaos::cluster
+	$(CHAOS) chaos::full
 
 bench: peers ## Measure Stackhand beside its peers, in about half an hour; BENCH=--help lists the cases
 	STACKHAND_TEST_PEERS="$(PEERS)" cargo bench --locked -p stackhand-tests --bench compare -- $(BENCH)

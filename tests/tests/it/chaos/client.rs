@@ -11,8 +11,8 @@ use stackhand_protocol::RequestType;
 use tokio::time::sleep;
 
 use super::audit::{Answer, Exchange};
-use super::queue::Queue;
-use super::workload::{INVENTED_ID, Life, Order};
+use super::queue::{Message, Queue};
+use super::workload::{INVENTED_ID, Life, Order, TIMEOUT};
 use crate::support::{Engine, Respond, merged};
 
 const PAUSE: Duration = Duration::from_millis(200);
@@ -22,7 +22,6 @@ pub(super) struct Client {
     queue: Queue,
     api_urls: Vec<String>,
     journal: String,
-    timeout: Duration,
     http: reqwest::Client,
     turn: AtomicUsize,
 }
@@ -34,31 +33,18 @@ pub(super) struct Sent {
 }
 
 impl Client {
-    pub(super) fn new(
-        engine: Engine,
-        queue: Queue,
-        api_urls: Vec<String>,
-        journal: &Path,
-        timeout: Duration,
-    ) -> Self {
+    pub(super) fn new(engine: Engine, queue: Queue, api_urls: Vec<String>, journal: &Path) -> Self {
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
-        Self {
-            engine,
-            queue,
-            api_urls,
-            journal: journal.display().to_string(),
-            timeout,
-            http,
-            turn: 0.into(),
-        }
+        Self { engine, queue, api_urls, journal: journal.display().to_string(), http, turn: 0.into() }
     }
 
     pub(super) async fn live(&self, life: &Life) -> Vec<Sent> {
         let create = self.send(life, &life.create, None).await;
+        let Some(delete) = &life.delete else { return vec![self.wait(create).await] };
         if life.updates.is_empty() {
             // Times of sending are compared in milliseconds.
             sleep(Duration::from_millis(5)).await;
-            let delete = self.send(life, &life.delete, Some(INVENTED_ID)).await;
+            let delete = self.send(life, delete, Some(INVENTED_ID)).await;
             return join_all([create, delete].map(|sent| self.wait(sent))).await;
         }
         let create = self.wait(create).await;
@@ -66,7 +52,7 @@ impl Client {
         let id = answer.and_then(|answer| answer.body["PhysicalResourceId"].as_str()).unwrap_or(INVENTED_ID);
         let ask = async |order| self.wait(self.send(life, order, Some(id)).await).await;
         let mut all = join_all(life.updates.iter().map(ask)).await;
-        all.push(self.wait(self.send(life, &life.delete, Some(id)).await).await);
+        all.push(ask(delete).await);
         all.push(create);
         all
     }
@@ -92,7 +78,7 @@ impl Client {
             "RequestType": order.kind,
             "RequestId": order.id,
             "StackId": stack_id,
-            "ResourceType": "Test::Puppet",
+            "ResourceType": life.handler.resource_type(),
             "LogicalResourceId": order.resource,
             "ResourceProperties": order.properties(&self.journal),
         });
@@ -103,9 +89,11 @@ impl Client {
             request["OldResourceProperties"] = json!({});
         }
         let (sent_at, mut messages, mut answers) = (SystemTime::now(), Vec::new(), Vec::new());
+        let (queue, deadline) = (life.handler.queue(), sent_at + order.timeout);
         let mut deliver = async |has_own_url: bool| {
             if !life.is_direct {
-                let own = json!({"ServiceToken": self.queue.token(), "Timeout": self.timeout.as_secs()});
+                let own =
+                    json!({"ServiceToken": self.queue.token(queue), "Timeout": order.timeout.as_secs()});
                 return answers
                     .extend(self.call(Method::POST, "", Some(&merged(request.clone(), own))).await);
             }
@@ -115,7 +103,9 @@ impl Client {
                 self.engine.script(&message, vec![Respond::Status(503); order.refused_replies]);
                 messages.push(message);
             }
-            self.queue.publish(messages.last().unwrap(), sent_at).await;
+            let (request, deadline) =
+                (messages.last().unwrap(), (order.timeout != TIMEOUT).then_some(deadline));
+            self.queue.publish(&Message { queue, request, sent_at, deadline }).await;
         };
         deliver(true).await;
         if let Some(duplicate) = order.duplicate {
@@ -127,7 +117,7 @@ impl Client {
             is_direct: life.is_direct,
             physical_id: physical_id.map(str::to_owned),
             sent: sent_at..=SystemTime::now(),
-            deadline: sent_at + self.timeout,
+            deadline,
             answers: vec![answers],
         };
         Sent { exchange, messages }
@@ -150,14 +140,14 @@ impl Client {
     fn replies(&self, messages: &[Value]) -> Vec<Vec<Answer>> {
         let to_one_url = |message| {
             let accepted = self.engine.posts(message).into_iter().filter(|post| post.was_accepted);
-            accepted.map(|post| Answer { at: post.at, body: post.json() }).collect()
+            accepted.map(|post| Answer::new(post.at, post.json())).collect()
         };
         messages.iter().map(to_one_url).collect()
     }
 
     /// Tries the dispatchers in turn until one answers. Gives the operation, if it has its outcome.
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Option<Answer> {
-        let give_up = SystemTime::now() + self.timeout;
+        let give_up = SystemTime::now() + TIMEOUT;
         loop {
             let url = &self.api_urls[self.turn.fetch_add(1, Ordering::Relaxed) % self.api_urls.len()];
             let request = self.http.request(method.clone(), format!("{url}/v1/operations{path}"));
@@ -168,7 +158,7 @@ impl Client {
             };
             match response.await {
                 Ok((status, body)) if status.is_success() => {
-                    return (body["Status"] != "PENDING").then(|| Answer { at: SystemTime::now(), body });
+                    return (body["Status"] != "PENDING").then(|| Answer::new(SystemTime::now(), body));
                 }
                 // The audit reports an operation that was accepted and then forgotten.
                 Ok((StatusCode::NOT_FOUND, body)) => return Some(Answer { at: SystemTime::now(), body }),

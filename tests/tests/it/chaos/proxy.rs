@@ -1,5 +1,6 @@
 //! A TCP proxy whose connections can be stalled and cut.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,15 +20,15 @@ struct Valves {
 }
 
 pub(super) struct Proxy {
-    pub(super) port: u16,
+    pub(super) address: SocketAddr,
     valves: watch::Sender<Valves>,
 }
 
 impl Proxy {
     /// Connections go to each of the loopback ports `targets` in turn.
-    pub(super) async fn to(targets: Vec<u16>) -> Self {
-        let port = free_port();
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+    pub(super) async fn at(host: Ipv4Addr, targets: Vec<u16>) -> Self {
+        let address = SocketAddr::from((host, free_port()));
+        let listener = TcpListener::bind(address).await.unwrap();
         let (valves, watched) = watch::channel(Valves::default());
         tokio::spawn(async move {
             for target in targets.into_iter().cycle() {
@@ -35,7 +36,11 @@ impl Proxy {
                 tokio::spawn(relay(client, target, watched.clone()));
             }
         });
-        Self { port, valves }
+        Self { address, valves }
+    }
+
+    pub(super) fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     /// Nothing passes for this long, and then everything goes on.

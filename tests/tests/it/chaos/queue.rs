@@ -1,8 +1,12 @@
 //! The queue of a run: its server, the fleet's settings for it, and an outside publisher.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::SocketAddr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 use stackhand_protocol::Timestamp;
@@ -11,9 +15,11 @@ use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::workload::{Handler, TIMEOUT};
 use crate::support::{Broker, PrivateServer, Sandbox, eventually, free_port, http, peer_path, repository};
 
-const NAME: &str = "chaos";
+/// The one queue of an emulator.
+const NAME: &str = Handler::Rust.queue();
 const VISIBILITY_SECONDS: &str = "5";
 
 #[derive(Debug, Clone, Copy)]
@@ -33,86 +39,115 @@ pub(super) enum QueueServer {
     },
 }
 
-/// It reaches the server directly, as a cloud would, and not through the fleet's proxies.
-pub(super) struct Queue {
-    transport: Transport,
-    pub(super) port: u16,
-    broker: Mutex<Option<Arc<Broker>>>,
-}
-
-impl Queue {
-    pub(super) async fn start(transport: Transport, sandbox: &Sandbox) -> (Self, QueueServer) {
-        let (port, server) = match transport {
+impl QueueServer {
+    /// Also returns its port.
+    pub(super) async fn start(transport: Transport, sandbox: &Sandbox) -> (u16, Self) {
+        match transport {
             Transport::RabbitMq => {
                 let server = PrivateServer::rabbitmq("").await;
-                (server.port, QueueServer::RabbitMq(server))
+                (server.port, Self::RabbitMq(server))
             }
             Transport::Sqs => start_ministack(sandbox).await,
             Transport::Mns => start_mns_double().await,
-        };
-        (Self { transport, port, broker: Mutex::default() }, server)
+        }
+    }
+}
+
+/// It reaches the server directly, as a cloud would, and not through the fleet's proxies.
+pub(super) struct Queue {
+    transport: Transport,
+    nodes: Vec<SocketAddr>,
+    /// Counts connections, so that each goes to the next node.
+    turn: AtomicUsize,
+    /// By the queue's name.
+    brokers: Mutex<HashMap<&'static str, Arc<Broker>>>,
+}
+
+/// A request on its way to a queue.
+pub(super) struct Message<'a> {
+    pub(super) queue: &'static str,
+    pub(super) request: &'a Value,
+    pub(super) sent_at: SystemTime,
+    /// In place of the one that workers assume. Only RabbitMQ carries it.
+    pub(super) deadline: Option<SystemTime>,
+}
+
+impl Queue {
+    pub(super) fn at(transport: Transport, nodes: Vec<SocketAddr>) -> Self {
+        Self { transport, nodes, turn: 0.into(), brokers: Mutex::default() }
     }
 
-    pub(super) fn token(&self) -> String {
+    pub(super) fn token(&self, name: &str) -> String {
         match self.transport {
-            Transport::RabbitMq => format!("queue:{NAME}"),
-            Transport::Sqs => format!("arn:aws:sqs:us-east-1:000000000000:{NAME}"),
-            Transport::Mns => format!("acs:mns:cn-hangzhou:1234567890:queues/{NAME}"),
+            Transport::RabbitMq => format!("queue:{name}"),
+            Transport::Sqs => format!("arn:aws:sqs:us-east-1:000000000000:{name}"),
+            Transport::Mns => format!("acs:mns:cn-hangzhou:1234567890:queues/{name}"),
         }
     }
 
-    /// The section of a configuration that reaches the server through `port`.
-    pub(super) fn config(&self, port: u16) -> String {
+    /// The section of a configuration that reaches the server at `nodes`.
+    pub(super) fn config(&self, nodes: &[SocketAddr]) -> String {
+        let (first, urls) = (nodes[0], nodes.iter().copied().map(amqp_url).collect::<Vec<_>>());
         match self.transport {
-            Transport::RabbitMq => format!("[amqp]\nurl = '{}'\n", amqp_url(port)),
-            Transport::Sqs => format!("[aws]\nendpoint = 'http://127.0.0.1:{port}'\n"),
+            Transport::RabbitMq => format!("[amqp]\nurl = '{}'\n", urls.join(",")),
+            Transport::Sqs => format!("[aws]\nendpoint = 'http://{first}'\n"),
             Transport::Mns => format!(
-                "[alibaba]\naccess_key_id = 'test'\naccess_key_secret = 'test'\n\
-                 mns_endpoint = 'http://127.0.0.1:{port}'\n"
+                "[alibaba]\naccess_key_id = 'test'\naccess_key_secret = 'test'\nmns_endpoint = 'http://{first}'\n"
             ),
         }
     }
 
     /// Returns once the server has confirmed the message. A try that failed may have arrived as well.
-    pub(super) async fn publish(&self, request: &Value, sent_at: SystemTime) {
-        let body = request.to_string();
-        while timeout(Duration::from_secs(20), self.try_publish(&body, sent_at)).await != Ok(Some(())) {
+    pub(super) async fn publish(&self, message: &Message<'_>) {
+        let give_up = Instant::now() + TIMEOUT;
+        while timeout(Duration::from_secs(20), self.try_publish(message)).await != Ok(Some(())) {
+            assert!(Instant::now() < give_up, "the queue takes no messages");
             sleep(Duration::from_millis(500)).await;
         }
     }
 
-    async fn try_publish(&self, body: &str, sent_at: SystemTime) -> Option<()> {
-        let port = self.port;
+    async fn try_publish(&self, message: &Message<'_>) -> Option<()> {
+        let (port, name, body) = (self.nodes[0].port(), message.queue, message.request.to_string());
         match self.transport {
-            Transport::RabbitMq => self.try_amqp(body, sent_at).await,
+            Transport::RabbitMq => self.try_amqp(message, &body).await,
             Transport::Sqs => {
-                let url = format!("http://127.0.0.1:{port}/000000000000/{NAME}");
+                let url = format!("http://127.0.0.1:{port}/000000000000/{name}");
                 call_sqs(port, "SendMessage", json!({"QueueUrl": url, "MessageBody": body})).await
             }
             Transport::Mns => {
-                let post = http().post(format!("http://127.0.0.1:{port}/_double/queues/{NAME}"));
-                post.body(body.to_owned()).send().await.ok()?.error_for_status().ok().map(drop)
+                let post = http().post(format!("http://127.0.0.1:{port}/_double/queues/{name}"));
+                post.body(body).send().await.ok()?.error_for_status().ok().map(drop)
             }
         }
     }
 
-    async fn try_amqp(&self, body: &str, sent_at: SystemTime) -> Option<()> {
-        let broker = match &mut *self.broker.lock().await {
-            Some(broker) => broker.clone(),
-            none => none.insert(Broker::try_connect(&amqp_url(self.port), NAME).await.ok()?.into()).clone(),
+    async fn try_amqp(&self, message: &Message<'_>, body: &str) -> Option<()> {
+        let broker = match self.brokers.lock().await.entry(message.queue) {
+            Entry::Occupied(open) => open.get().clone(),
+            Entry::Vacant(none) => {
+                let node = self.nodes[self.turn.fetch_add(1, Ordering::Relaxed) % self.nodes.len()];
+                none.insert(Broker::try_connect(&amqp_url(node), message.queue).await.ok()?.into()).clone()
+            }
         };
         // SQS and MNS stamp a message themselves.
-        let stamp = [("stackhand-sent-at", Timestamp::from(sent_at).as_millis().to_string())];
-        let published = broker.publish_bytes(body.as_bytes(), &stamp).await.ok();
-        if published.is_none() {
-            self.broker.lock().await.take_if(|current| Arc::ptr_eq(current, &broker));
+        let times = [("stackhand-sent-at", Some(message.sent_at)), ("stackhand-deadline", message.deadline)];
+        let header = |(name, time): (_, Option<SystemTime>)| {
+            Some((name, Timestamp::from(time?).as_millis().to_string()))
+        };
+        let headers: Vec<_> = times.into_iter().filter_map(header).collect();
+        // A node that is cut off from its peers never confirms.
+        if timeout(Duration::from_secs(5), broker.publish_bytes(body.as_bytes(), &headers)).await
+            == Ok(Ok(()))
+        {
+            return Some(());
         }
-        published
+        self.brokers.lock().await.retain(|_, open| !Arc::ptr_eq(open, &broker));
+        None
     }
 }
 
-fn amqp_url(port: u16) -> String {
-    format!("amqp://127.0.0.1:{port}/%2f")
+pub(super) fn amqp_url(node: SocketAddr) -> String {
+    format!("amqp://{node}/%2f")
 }
 
 async fn start_ministack(sandbox: &Sandbox) -> (u16, QueueServer) {

@@ -1,4 +1,5 @@
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
@@ -30,24 +31,23 @@ impl Process {
     /// Kills it if it still runs, and starts it again. Its log goes on.
     pub(crate) async fn restart(&mut self) {
         self.kill().await;
-        let earlier = self.log().len();
+        let earlier = std::fs::metadata(&self.log).unwrap().len();
         self.child = self.command.spawn().unwrap();
         self.pid = self.child.id().unwrap();
         self.find_address(earlier).await;
     }
 
-    async fn find_address(&mut self, from: usize) {
+    async fn find_address(&mut self, from: u64) {
         // `dev` may listen for its worker too, and its dispatcher comes last.
-        let is_worker = self.command.as_std().get_args().next().is_some_and(|role| role == "worker");
+        let is_worker = self.command.as_std().get_args().any(|word| word == "worker");
         let listening = if is_worker { "worker is listening" } else { "dispatcher is listening" };
         self.url = eventually("the process to listen", async || {
             let has_exited = self.has_exited();
-            let log = self.log();
-            let line = log[from..]
-                .split_inclusive('\n')
-                .find(|line| line.contains(listening) && line.ends_with('\n'));
+            let log = self.log_from(from);
+            let line =
+                log.split_inclusive('\n').find(|line| line.contains(listening) && line.ends_with('\n'));
             // A poison message may kill it at once, and the address is all that is asked for here.
-            assert!(line.is_some() || !has_exited, "the process did not start: {}", &log[from..]);
+            assert!(line.is_some() || !has_exited, "the process did not start: {log}");
             Some(format!("http://{}", serde_json::from_str::<Value>(line?).unwrap()["address"].as_str()?))
         })
         .await;
@@ -59,6 +59,12 @@ impl Process {
 
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    fn log_from(&self, offset: u64) -> String {
+        let mut file = File::open(&self.log).unwrap();
+        file.seek(SeekFrom::Start(offset)).unwrap();
+        std::io::read_to_string(file).unwrap_or_default()
     }
 
     /// The answer of `/readyz`, or null if there is none.

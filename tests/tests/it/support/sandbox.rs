@@ -7,6 +7,8 @@ use tokio::process::Command;
 
 use super::{PATIENCE, Process, unique};
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_stackhand-under-test");
+
 /// A folder to run the program in.
 pub(crate) struct Sandbox(TempDir);
 
@@ -65,7 +67,7 @@ impl Sandbox {
 
     /// The program, in this folder, with none of the caller's settings and no way to a real cloud.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_stackhand-under-test"));
+        let mut command = self.program(PROGRAM);
         command.args(args);
         command
     }
@@ -98,9 +100,17 @@ impl Sandbox {
 
     /// Like [`start`](Self::start), but only waits until it listens.
     pub(crate) async fn spawn(&self, role: &str, config: &str) -> Process {
+        self.spawn_through(&[], role, config).await
+    }
+
+    /// Like [`spawn`](Self::spawn), behind a `launcher` such as `nsenter`, which must become the program.
+    pub(crate) async fn spawn_through(&self, launcher: &[String], role: &str, config: &str) -> Process {
         let name = unique(role);
         let file = self.write(&format!("{name}.toml"), config);
-        let mut command = self.command(&[role, "-c", file.to_str().unwrap()]);
+        let own = [PROGRAM, role, "-c", file.to_str().unwrap()];
+        let mut words = launcher.iter().map(String::as_str).chain(own);
+        let mut command = self.program(words.next().unwrap());
+        command.args(words);
         command.env("STACKHAND__LOG__FORMAT", "json");
         if !config.contains("listen =") {
             let section = if role == "worker" { "WORKER" } else { "DISPATCHER" };

@@ -31,6 +31,7 @@ impl Record {
                 kind,
                 terms: (1, 2),
                 sleep: Duration::from_millis(200),
+                timeout: Duration::from_secs(5),
                 script: Script::Succeed,
                 duplicate: None,
                 refused_replies: 0,

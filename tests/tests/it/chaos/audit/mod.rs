@@ -117,6 +117,14 @@ pub(super) fn audit(exchanges: &[Exchange], journal: &[Line], halts: &[Halt]) ->
     report
 }
 
+impl Answer {
+    /// Keeps only the fields that the audit reads. An operation's timeline is many times their size.
+    pub(super) fn new(at: SystemTime, mut body: Value) -> Self {
+        let names = OUTCOME.into_iter().chain(["RequestId", "LogicalResourceId"]);
+        Self { at, body: names.filter_map(|name| Some((name, body.get_mut(name)?.take()))).collect() }
+    }
+}
+
 impl Exchange {
     pub(super) fn first_answer(&self) -> Option<&Answer> {
         self.answers.iter().flatten().min_by_key(|answer| answer.at)
