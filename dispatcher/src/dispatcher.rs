@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use crate::signer::Signer;
 use crate::upkeep::PendingCount;
-use crate::{Code, Problem, Settings, Submission, metrics, outbox};
+use crate::{Error, Settings, Submission, metrics, outbox};
 
 pub(crate) const OPERATION_SPAN: &str = "operation";
 /// More than its response URLs can add to a request. Only one that near the limit is measured with them.
@@ -114,15 +114,15 @@ impl Dispatcher {
     }
 
     /// Returns once the operation is committed. The same submission again returns the same operation.
-    pub async fn submit(&self, submission: Submission) -> Result<Operation, Problem> {
+    pub async fn submit(&self, submission: Submission) -> Result<Operation, Error> {
         let (dispatcher, span) = (self.clone(), request_span(submission.request_id()));
         // A task of its own, so that a caller who hangs up cannot come between commit and publish.
         let accepted =
             self.0.tasks.spawn(async move { dispatcher.accept(submission).await }.instrument(span));
-        accepted.await.map_err(|error| Code::STORE_UNAVAILABLE.because(error))?
+        accepted.await?
     }
 
-    async fn accept(&self, submission: Submission) -> Result<Operation, Problem> {
+    async fn accept(&self, submission: Submission) -> Result<Operation, Error> {
         let (fingerprint, Submission { request, token, timeout, http_config, traceparent }) =
             (submission.fingerprint(), submission);
         let subject = request.subject();
@@ -158,27 +158,21 @@ impl Dispatcher {
                 Ok(operation)
             }
             (Verdict::Repeat, Some(operation)) => Ok(operation),
-            (Verdict::NoRoom, _) => Err(Code::TOO_MANY_PENDING.because(format!(
-                "{} operations are pending, which is the limit (limits.pending_operations)",
-                self.0.limits.pending_operations
-            ))),
-            _ => {
-                Err(Code::REQUEST_ID_REUSED
-                    .because("an operation with this RequestId exists, with another body"))
-            }
+            (Verdict::NoRoom, _) => Err(Error::TooManyPending { limit: self.0.limits.pending_operations }),
+            _ => Err(Error::RequestIdReused),
         }
     }
 
-    /// The request once it has its outcome, or as it stands after `patience`.
+    /// The request once it has its outcome, or as it stands after `limit`.
     pub async fn wait(
         &self,
         request_id: &str,
         stack_id: Option<&str>,
-        patience: Duration,
-    ) -> Result<Record, Problem> {
-        let (waiter, until) = (self.store().waiter(request_id), Instant::now() + patience);
+        limit: Duration,
+    ) -> Result<Record, Error> {
+        let (waiter, until) = (self.store().waiter(request_id), Instant::now() + limit);
         match self.find(request_id, stack_id).await {
-            found if patience.is_zero() || is_final(&found) => found,
+            found if limit.is_zero() || is_final(&found) => found,
             _ => self.wait_from(waiter, request_id, stack_id, until).await,
         }
     }
@@ -190,7 +184,7 @@ impl Dispatcher {
         request_id: &str,
         stack_id: Option<&str>,
         until: Instant,
-    ) -> Result<Record, Problem> {
+    ) -> Result<Record, Error> {
         loop {
             let is_last_look = tokio::select! {
                 () = waiter.woken() => Instant::now() >= until,
@@ -199,7 +193,7 @@ impl Dispatcher {
             };
             let found = match waiter.finished().filter(|_| stack_id.is_none()) {
                 Some(finished) => {
-                    self.store().with_entry(Operation::clone(&finished)).await.map_err(Problem::from)
+                    self.store().with_entry(Operation::clone(&finished)).await.map_err(Error::from)
                 }
                 None => self.find(request_id, stack_id).await,
             };
@@ -209,18 +203,12 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) async fn find(&self, request_id: &str, stack_id: Option<&str>) -> Result<Record, Problem> {
+    pub(crate) async fn find(&self, request_id: &str, stack_id: Option<&str>) -> Result<Record, Error> {
         let mut found = self.store().find(request_id, stack_id).await?;
         match found.pop() {
             Some(record) if found.is_empty() => Ok(record),
-            Some(_) => {
-                Err(Code::AMBIGUOUS_REQUEST_ID
-                    .because("several requests have this RequestId; add their StackId"))
-            }
-            None => {
-                Err(Code::NOT_FOUND
-                    .because("no request has this RequestId, or its retention time has passed"))
-            }
+            Some(_) => Err(Error::AmbiguousRequestId),
+            None => Err(Error::NotFound),
         }
     }
 
@@ -254,11 +242,11 @@ impl Dispatcher {
     }
 }
 
-fn is_final(found: &Result<Record, Problem>) -> bool {
+fn is_final(found: &Result<Record, Error>) -> bool {
     match found {
         Ok(record) => record.reply().is_some(),
         // Waiters are woken again when the store is back.
-        Err(problem) => problem.code != Code::STORE_UNAVAILABLE,
+        Err(error) => !error.is_transient(),
     }
 }
 

@@ -7,6 +7,7 @@ mod console;
 mod correlator;
 mod dead_letters;
 mod dispatcher;
+mod error;
 mod metrics;
 mod operator;
 mod outbox;
@@ -17,6 +18,7 @@ mod submission;
 mod upkeep;
 
 pub use dispatcher::{Dispatcher, Parts};
+pub use error::Error;
 pub use problem::{Code, Problem};
 pub use settings::Settings;
-pub use submission::Submission;
+pub use submission::{NewRequest, Submission};

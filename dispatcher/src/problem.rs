@@ -69,6 +69,22 @@ impl Code {
     }
 }
 
+impl From<crate::Error> for Problem {
+    fn from(error: crate::Error) -> Self {
+        use crate::Error;
+        let code = match error {
+            Error::Invalid(error) => return error.into(),
+            Error::Store(error) => return error.into(),
+            Error::RequestIdReused => Code::REQUEST_ID_REUSED,
+            Error::TooManyPending { .. } => Code::TOO_MANY_PENDING,
+            Error::NotFound => Code::NOT_FOUND,
+            Error::AmbiguousRequestId => Code::AMBIGUOUS_REQUEST_ID,
+            Error::Interrupted(_) => Code::STORE_UNAVAILABLE,
+        };
+        code.because(error)
+    }
+}
+
 impl From<FieldError> for Problem {
     fn from(error: FieldError) -> Self {
         Self { code: Code::INVALID_REQUEST, detail: error.to_string(), field: Some(error.field) }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_lc_rs::digest;
 use serde_json::Value;
 use stackhand_protocol::fields::{self, FieldError};
-use stackhand_protocol::{Dialect, Object, Request, ResponseUrls, ServiceToken};
+use stackhand_protocol::{Dialect, Object, Request, RequestType, ResponseUrls, ServiceToken};
 use uuid::Uuid;
 
 const FIELDS: [&str; 13] = [
@@ -27,6 +27,27 @@ const FIELDS: [&str; 13] = [
 /// The worker adds these for the handler.
 const CALL_FIELDS: [&str; 4] = ["Deadline", "Attempt", "CallbackContext", "TraceParent"];
 
+/// A request from a caller in this process. What is `None` gets the same default as over HTTP.
+pub struct NewRequest {
+    pub token: ServiceToken,
+    pub dialect: Dialect,
+    pub timeout: Duration,
+    /// For a web token.
+    pub http_config: Option<Object>,
+    pub request_type: RequestType,
+    pub request_id: Option<String>,
+    pub stack_id: String,
+    pub stack_name: String,
+    pub logical_id: String,
+    pub resource_type: String,
+    pub physical_id: Option<String>,
+    pub properties: Option<Object>,
+    pub old_properties: Option<Object>,
+    /// Further fields for the handler, such as ROS's `RegionId`.
+    pub more: Object,
+}
+
+/// A valid request, with where it goes and how long it may take.
 pub struct Submission {
     pub(crate) request: Request,
     pub(crate) token: ServiceToken,
@@ -36,8 +57,30 @@ pub struct Submission {
 }
 
 impl Submission {
+    pub fn new(new: NewRequest) -> Result<Self, FieldError> {
+        let known = [
+            ("StackId", Some(Value::from(new.stack_id))),
+            ("StackName", Some(new.stack_name.into())),
+            ("LogicalResourceId", Some(new.logical_id.into())),
+            ("ResourceType", Some(new.resource_type.into())),
+            ("RequestId", new.request_id.map(Value::from)),
+            ("RequestType", Some(new.request_type.as_str().into())),
+            ("ResourceProperties", new.properties.map(Value::from)),
+            ("PhysicalResourceId", new.physical_id.map(Value::from)),
+            ("OldResourceProperties", new.old_properties.map(Value::from)),
+        ];
+        let known = known.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        Self::checked(
+            known.chain(new.more).collect(),
+            new.token,
+            new.dialect,
+            Some(new.timeout),
+            new.http_config,
+        )
+    }
+
     /// Takes the body of `POST /v1/operations`. Fields that it does not know go on to the handler.
-    pub fn new(mut body: Object) -> Result<Self, FieldError> {
+    pub(crate) fn from_body(mut body: Object) -> Result<Self, FieldError> {
         body.keys().try_for_each(|name| check_name(name))?;
         body.retain(|name, value| !(value.is_null() && FIELDS.contains(&name.as_str())));
         let token: ServiceToken = fields::required_text(&body, "ServiceToken")?
@@ -48,17 +91,27 @@ impl Submission {
             None => fields::text(&body, "StackId")?.map(Dialect::of_stack).unwrap_or_default(),
         };
         let timeout = fields::seconds(&body, "Timeout")?;
+        let http_config = fields::object(&body, "HttpConfig")?.cloned();
+        for name in ["ServiceToken", "Dialect", "Timeout", "HttpConfig"] {
+            body.shift_remove(name);
+        }
+        Self::checked(body, token, dialect, timeout, http_config)
+    }
+
+    fn checked(
+        mut body: Object,
+        token: ServiceToken,
+        dialect: Dialect,
+        timeout: Option<Duration>,
+        http_config: Option<Object>,
+    ) -> Result<Self, FieldError> {
         if timeout.is_some_and(|timeout| timeout < Duration::from_secs(1) || timeout > dialect.max_timeout())
         {
             let most = dialect.max_timeout().as_secs();
             return Err(FieldError::new("Timeout", format!("must be from 1 to {most} seconds in {dialect}")));
         }
-        let http_config = fields::object(&body, "HttpConfig")?.cloned();
         if let Some(config) = &http_config {
             stackhand_transport::web::HttpConfig::parse(config)?;
-        }
-        for name in ["ServiceToken", "Dialect", "Timeout", "HttpConfig"] {
-            body.shift_remove(name);
         }
         complete(&mut body, dialect, &token)?;
         let request = Request::new(body, Some(dialect))?;
@@ -70,7 +123,7 @@ impl Submission {
         &self.request.subject().request_id
     }
 
-    /// The same for two submissions that ask for the same, however their keys are ordered.
+    /// The same for two submissions that ask for the same, however their keys are ordered. A stored format.
     pub(crate) fn fingerprint(&self) -> String {
         let dialect = self.request.subject().dialect;
         let mut whole = serde_json::json!([
@@ -128,4 +181,43 @@ fn complete(body: &mut Object, dialect: Dialect, token: &ServiceToken) -> Result
         body.entry(field).or_insert(Value::String(value));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_typed_request_and_its_body_have_the_fingerprint_that_is_stored() {
+        let object = |value: Value| value.as_object().cloned();
+        let body = json!({
+            "ServiceToken": "queue:q", "Dialect": "ros", "Timeout": 60, "HttpConfig": null, "RegionId": "cn-hangzhou",
+            "RequestType": "Update", "RequestId": "r", "StackId": "s", "StackName": "shop", "LogicalResourceId": "R",
+            "ResourceType": "Custom::R", "PhysicalResourceId": "p", "ResourceProperties": {"A": 1}, "OldResourceProperties": null,
+        });
+        let typed = NewRequest {
+            token: ServiceToken::Queue("q".into()),
+            dialect: Dialect::Ros,
+            timeout: Duration::from_secs(60),
+            http_config: None,
+            request_type: RequestType::Update,
+            request_id: Some("r".into()),
+            stack_id: "s".into(),
+            stack_name: "shop".into(),
+            logical_id: "R".into(),
+            resource_type: "Custom::R".into(),
+            physical_id: Some("p".into()),
+            properties: object(json!({"A": 1})),
+            old_properties: None,
+            more: object(json!({"RegionId": "cn-hangzhou"})).unwrap(),
+        };
+        for submission in [Submission::new(typed), Submission::from_body(object(body).unwrap())] {
+            assert_eq!(
+                submission.unwrap().fingerprint(),
+                "93ebe074c9ae9553b73dcb325e743eb44fe295d01650a848641f7749bcd08c2a"
+            );
+        }
+    }
 }

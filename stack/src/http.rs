@@ -1,7 +1,5 @@
 //! The routes of stacks and types.
 
-use std::time::Duration;
-
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -9,17 +7,38 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use stackhand_dispatcher::api::{Id, Params, read_body};
+use stackhand_dispatcher::api::{Id, Params, read_body, wait_limit};
 use stackhand_dispatcher::{Code, Problem};
-use stackhand_protocol::fields::FieldError;
 
 use crate::Engine;
 use crate::api::{
     Apply, Destroy, Details, Events, Outputs, Plan, Registration, Stacks, Started, Type, Types,
 };
+use crate::engine::Error;
 
 type Reply<T> = Result<Json<T>, Problem>;
 type Accepted<T> = Result<(StatusCode, Json<T>), Problem>;
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Dispatcher(error) => return error.into(),
+            Error::Store(error) => return error.into(),
+            Error::InvalidRequest(_) => Code::INVALID_REQUEST,
+            Error::InvalidTemplate(_) => Code::new("invalid_template", StatusCode::BAD_REQUEST),
+            Error::InvalidPackage(_) => Code::new("invalid_package", StatusCode::BAD_REQUEST),
+            Error::HostedCodeOff => Code::FORBIDDEN,
+            Error::NotFound(_) => Code::NOT_FOUND,
+            Error::Busy(_) | Error::PartlyDestroyed(_) | Error::DestroyFailed(_) => {
+                Code::new("stack_busy", StatusCode::CONFLICT)
+            }
+            Error::TypeInUse { .. } => Code::new("type_in_use", StatusCode::CONFLICT),
+            Error::NoReply => Code::STORE_UNAVAILABLE,
+            Error::Panicked(_) => Code::new("internal", StatusCode::INTERNAL_SERVER_ERROR),
+        };
+        code.because(error)
+    }
+}
 
 /// To be put behind the dispatcher's bearer tokens.
 pub fn router(engine: Engine) -> Router {
@@ -89,7 +108,7 @@ async fn list(State(engine): State<Engine>) -> Reply<Stacks> {
     responses((status = 200, description = "OK", body = Details))
 )]
 async fn show(State(engine): State<Engine>, Id(name): Id) -> Reply<Details> {
-    engine.show(&name).await.map(Json)
+    Ok(Json(engine.show(&name).await?))
 }
 
 #[derive(Deserialize)]
@@ -111,7 +130,7 @@ async fn plan(
     Params(params): Params<PlanParams>,
     body: Body,
 ) -> Reply<Plan> {
-    engine.plan(&name, read_json(&engine, body).await?, params.refresh).await.map(Json)
+    Ok(Json(engine.plan(&name, read_json(&engine, body).await?, params.refresh).await?))
 }
 
 /// Starts an apply. Follow it by the stack's events.
@@ -174,11 +193,9 @@ async fn events(
     Id(name): Id,
     Params(params): Params<EventsParams>,
 ) -> Reply<Events> {
-    let patience = params.wait.map_or(Ok(Duration::ZERO), |wait| {
-        wait.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&wait))
-    });
-    let patience = patience.map_err(|_| FieldError::new("wait", "must be a duration, such as 30s"))?;
-    Ok(Json(Events { events: engine.events(&name, params.after, patience).await? }))
+    Ok(Json(Events {
+        events: engine.events(&name, params.after, wait_limit(params.wait.as_deref())?).await?,
+    }))
 }
 
 /// Lists the registered types.
@@ -218,7 +235,7 @@ async fn register(
     responses((status = 200, description = "OK", body = Registration))
 )]
 async fn registration(State(engine): State<Engine>, Id(token): Id) -> Reply<Registration> {
-    engine.registration(&token).await.map(Json)
+    Ok(Json(engine.registration(&token).await?))
 }
 
 /// Shows a type's versions and schema.
@@ -228,7 +245,7 @@ async fn registration(State(engine): State<Engine>, Id(token): Id) -> Reply<Regi
     responses((status = 200, description = "OK", body = Type))
 )]
 async fn describe(State(engine): State<Engine>, Id(name): Id) -> Reply<Type> {
-    engine.describe(&name).await.map(Json)
+    Ok(Json(engine.describe(&name).await?))
 }
 
 /// Removes a type that no stack uses.
@@ -238,5 +255,5 @@ async fn describe(State(engine): State<Engine>, Id(name): Id) -> Reply<Type> {
     responses((status = 200, description = "OK", body = Type))
 )]
 async fn deregister(State(engine): State<Engine>, Id(name): Id) -> Reply<Type> {
-    engine.deregister(&name).await.map(Json)
+    Ok(Json(engine.deregister(&name).await?))
 }

@@ -81,6 +81,13 @@ pub(crate) fn no_such_queue(queue: &str) -> Error {
     Error::Refused(format!("queue:{queue} does not exist: no worker has declared it"))
 }
 
+impl Error {
+    /// Whether the broker answered, and said that `queue` has not been declared.
+    pub fn is_undeclared(&self, queue: &ServiceToken) -> bool {
+        matches!(queue, ServiceToken::Queue(name) if *self == no_such_queue(name))
+    }
+}
+
 pub(crate) fn no_such_topic(topic: &str) -> Error {
     Error::Refused(format!("topic:{topic} does not exist: no worker has declared it"))
 }

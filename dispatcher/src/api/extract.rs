@@ -47,7 +47,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 
 /// Reads at most `limit` bytes. `setting` names the limit in the error.
 pub async fn read_body(body: Body, limit: usize, setting: &str) -> Result<Bytes, Problem> {
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const READ_TIMEOUT: Duration = Duration::from_secs(30);
     let too_large =
         || Code::TOO_LARGE.because(format!("the body is over the limit of {limit} bytes ({setting})"));
     let is_declared_too_large = body.size_hint().lower() > limit as u64;
@@ -58,7 +58,7 @@ pub async fn read_body(body: Body, limit: usize, setting: &str) -> Result<Bytes,
             tokio::spawn(tokio::time::timeout(Duration::from_secs(2), chunks.for_each(async |_| {})));
             return Err(too_large());
         }
-        match tokio::time::timeout(PATIENCE, chunks.next()).await {
+        match tokio::time::timeout(READ_TIMEOUT, chunks.next()).await {
             Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
             Ok(None) => return Ok(bytes.into()),
             Ok(Some(Err(_))) | Err(_) => {
@@ -69,7 +69,7 @@ pub async fn read_body(body: Body, limit: usize, setting: &str) -> Result<Bytes,
 }
 
 /// `?wait=30s`, or a bare number of seconds.
-pub(super) fn patience(wait: Option<&str>) -> Result<Duration, FieldError> {
+pub fn wait_limit(wait: Option<&str>) -> Result<Duration, FieldError> {
     let Some(wait) = wait else { return Ok(Duration::ZERO) };
     (wait.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(wait)))
         .map(|wait| wait.min(Dialect::Ros.max_timeout()))

@@ -14,7 +14,7 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 
 pub use auth::Caller;
-pub use extract::{Id, Params, read_body};
+pub use extract::{Id, Params, read_body, wait_limit};
 pub use openapi::description;
 
 use crate::{Code, Dispatcher};

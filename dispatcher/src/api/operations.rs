@@ -88,9 +88,9 @@ pub(super) async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<OperationView>), Problem> {
-    let patience = extract::patience(params.wait.as_deref())?;
+    let limit = extract::wait_limit(params.wait.as_deref())?;
     let body = read_body(body, dispatcher.limits().request_size, "limits.request_size").await?;
-    let mut submission = Submission::new(Request::parse_fields(&body, dispatcher.limits())?)?;
+    let mut submission = Submission::from_body(Request::parse_fields(&body, dispatcher.limits())?)?;
     drop(body);
     let mut trace = Attributes::default();
     trace.read(
@@ -104,8 +104,8 @@ pub(super) async fn submit(
     let request_id = &record.subject().request_id;
     let later = match record.reply() {
         Some(_) => dispatcher.find(request_id, None).await.ok(),
-        None if patience.is_zero() => None,
-        None => dispatcher.wait_from(waiter, request_id, None, Instant::now() + patience).await.ok(),
+        None if limit.is_zero() => None,
+        None => dispatcher.wait_from(waiter, request_id, None, Instant::now() + limit).await.ok(),
     };
     // The operation is accepted whatever happened since, so the caller must get its id.
     let record = later.unwrap_or(record);
@@ -127,8 +127,8 @@ pub(super) async fn show(
     Id(request_id): Id,
     Params(params): Params<ShowParams>,
 ) -> Result<Json<OperationView>, Problem> {
-    let patience = extract::patience(params.wait.as_deref())?;
-    let record = dispatcher.wait(&request_id, params.stack_id.as_deref(), patience).await?;
+    let limit = extract::wait_limit(params.wait.as_deref())?;
+    let record = dispatcher.wait(&request_id, params.stack_id.as_deref(), limit).await?;
     if params.reveal {
         dispatcher.store().note(record.subject(), Action::Reveal, &caller.name).await?;
     }

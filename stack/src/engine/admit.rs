@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stackhand_dispatcher::Code;
 use stackhand_protocol::Timestamp;
 use stackhand_store::hosted::RegisteredType;
 
 use super::writer::Writer;
-use super::{APPLIED, Engine, Result, STACK_BUSY, blocking, invalid, no_stack};
+use super::{APPLIED, Engine, Error, Result, blocking, invalid, no_stack};
 use crate::addons;
 use crate::api::{Addons, Apply, Destroy, Plan, Problem, Problems, Started, Status};
 use crate::catalog::{Catalog, Schema, Stubs, is_type_name};
@@ -45,9 +44,7 @@ impl Engine {
             .as_ref()
             .is_some_and(|old| matches!(old.status, Status::DeleteInProgress | Status::DeleteFailed))
         {
-            return Err(
-                STACK_BUSY.because(format!("the stack {name} is partly destroyed; finish with `destroy`"))
-            );
+            return Err(Error::PartlyDestroyed(name.to_owned()));
         }
         // An earlier stack of this name keeps its events only until now.
         let forget = if old.is_none() { events_after } else { 0 };
@@ -66,8 +63,9 @@ impl Engine {
         let head = head.filter(|head| !head.is_gone()).ok_or_else(|| no_stack(name))?;
         let (events_after, records) = (head.last_event, self.records(name).await?);
         if let Some(unknown) = retain.iter().find(|resource| !records.contains_key(*resource)) {
-            return Err(Code::INVALID_REQUEST
-                .because(format!("the stack {name} has no resource {unknown} to retain")));
+            return Err(Error::InvalidRequest(format!(
+                "the stack {name} has no resource {unknown} to retain"
+            )));
         }
         let applied = self.applied(&head.identity).await?;
         let mut machine =
@@ -87,7 +85,7 @@ impl Engine {
         let files = match (file, &addons) {
             (Some(file), None) => vec![file],
             (None, Some(addons)) => addons.files.clone(),
-            _ => return Err(Code::INVALID_REQUEST.because("give either Template or Addons")),
+            _ => return Err(Error::InvalidRequest("give either Template or Addons".to_owned())),
         };
         let definition =
             Definition { files, is_addons: addons.is_some(), parameters, secret: Vec::new(), stubs };
@@ -163,7 +161,7 @@ impl Engine {
             }
         }
         if parent.as_ref().is_some_and(|parent| parent.identity.name == head.identity.name) {
-            return Err(Code::INVALID_REQUEST.because("a stack cannot be its own parent"));
+            return Err(Error::InvalidRequest("a stack cannot be its own parent".to_owned()));
         }
         let found = parent.as_ref().map(|parent| &parent.identity.name).filter(|_| addons.parent.is_none());
         if let Some(fallback) =
@@ -204,7 +202,7 @@ impl Engine {
         let mut owned = self.list().await?.into_iter().filter(|stack| stack.owner.as_deref() == Some(parent));
         let ours = (Some(&addons.app), Some(&addons.env));
         match owned.find(|stack| (stack.app.as_ref(), stack.env.as_ref()) != ours) {
-            Some(other) => Err(Code::INVALID_REQUEST.because(format!(
+            Some(other) => Err(Error::InvalidRequest(format!(
                 "the stack {parent} already owns {}, of another App or Env; apply a stack named {usual}, or name one with --parent",
                 other.stack_name
             ))),
@@ -253,7 +251,7 @@ fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
         || !name.chars().all(is_allowed)
     {
         let rule = "must be 1 to 128 ASCII letters, digits, - or _, and start with a letter or a digit";
-        return Err(Code::INVALID_REQUEST.because(format!("{what} {rule}")));
+        return Err(Error::InvalidRequest(format!("{what} {rule}")));
     }
     Ok(name)
 }
@@ -262,7 +260,7 @@ fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
 fn check_same_addons(head: &Head, addons: Option<&Addons>) -> Result<()> {
     let (app, env) = addons.map(|addons| (addons.app.as_str(), addons.env.as_str())).unzip();
     let workload = addons.and_then(|addons| addons.name.as_deref());
-    head.view().check_holds(app, env, workload).map_err(|why| Code::INVALID_REQUEST.because(why))
+    head.view().check_holds(app, env, workload).map_err(Error::InvalidRequest)
 }
 
 /// The head of a new stack, or that of one which the request agrees with.
@@ -277,9 +275,7 @@ fn identify(
         if given.is_some_and(|given| {
             !(1..=32).contains(&given.len()) || !given.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         }) {
-            return Err(
-                Code::INVALID_REQUEST.because(format!("{what} must be 1 to 32 ASCII letters, digits or -"))
-            );
+            return Err(Error::InvalidRequest(format!("{what} must be 1 to 32 ASCII letters, digits or -")));
         }
     }
     let Some(head) = head else {

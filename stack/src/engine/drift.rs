@@ -1,7 +1,10 @@
 //! Asks the providers of registered types how their resources really are.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use serde_json::{Value, json};
+use stackhand_dispatcher::NewRequest;
 use stackhand_handlers::schema::pointer;
 use stackhand_protocol::Reply;
 use stackhand_protocol::redact::MASK;
@@ -15,7 +18,7 @@ use crate::template::Identity;
 use crate::value;
 
 const READS_AT_ONCE: usize = 16;
-const READ_SECONDS: u64 = 45;
+const READ_TIMEOUT: Duration = Duration::from_secs(45);
 
 impl Engine {
     pub(super) async fn add_drift(
@@ -43,20 +46,22 @@ impl Engine {
 
     /// A read travels as the Create of a resource of its own, so it waits for no other request.
     async fn read(&self, identity: &Identity, name: &str, live: &Instance, schema: &Schema) -> Drift {
-        let mut body = self.envelope(identity, &format!("{name}.read"), &live.spec);
         let ignore = schema.write_only(&live.spec.properties);
-        body["RequestType"] = "Create".into();
-        body["Timeout"] = READ_SECONDS.into();
-        body["ResourceProperties"] = value::masked(&live.spec.properties, &ignore);
-        body[Target::FIELD] = json!(Target::Read { physical_id: live.physical_id.clone(), ignore });
+        let mut request = NewRequest {
+            timeout: READ_TIMEOUT,
+            properties: value::masked(&live.spec.properties, &ignore).as_object().cloned(),
+            ..self.bare_create(identity, &format!("{name}.read"), &live.spec)
+        };
+        let target = Target::Read { physical_id: live.physical_id.clone(), ignore };
+        request.more.insert(Target::FIELD.to_owned(), json!(target));
         let unknown = |reason: &str| Drift {
             status: DriftStatus::Unknown,
             properties: Vec::new(),
             reason: Some(live.secrets().scrub(reason)),
         };
-        match self.exchange(body).await {
+        match self.exchange(request).await {
             Ok(reply) => reply.reason().map_or_else(|| drift(&reply, live), unknown),
-            Err(problem) => unknown(&problem.detail),
+            Err(error) => unknown(&error.to_string()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod admit;
 mod drift;
+mod error;
 mod registry;
 mod requests;
 mod writer;
@@ -9,21 +10,16 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use stackhand_dispatcher::{Code, Dispatcher, Problem};
+use stackhand_dispatcher::Dispatcher;
 use stackhand_protocol::ServiceToken;
 use stackhand_store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+pub(crate) use self::error::Error;
 use crate::api::{self, Details, Event, Output, Problems};
 use crate::outputs;
 use crate::state::{Head, Records, Summary};
-
-const INVALID_TEMPLATE: Code = Code::new("invalid_template", StatusCode::BAD_REQUEST);
-const INVALID_PACKAGE: Code = Code::new("invalid_package", StatusCode::BAD_REQUEST);
-const STACK_BUSY: Code = Code::new("stack_busy", StatusCode::CONFLICT);
-const TYPE_IN_USE: Code = Code::new("type_in_use", StatusCode::CONFLICT);
 
 // The keys of a stack's parts in the store.
 const RESOURCE: &str = "resource/";
@@ -35,7 +31,7 @@ const SUMMARY: &str = "summary";
 const RECHECK: Duration = Duration::from_millis(500);
 const EVENTS_A_PAGE: usize = 1000;
 
-type Result<T> = std::result::Result<T, Problem>;
+type Result<T> = std::result::Result<T, Error>;
 
 /// Plans, applies and destroys stacks, and keeps the registry. Cheap to clone.
 #[derive(Clone)]
@@ -62,9 +58,7 @@ impl Engine {
                     Ok(rows) => {
                         break tracing::info!(rows, "stacks are now sealed with the first encryption key");
                     }
-                    Err(stackhand_store::Error::Unavailable(_)) => {
-                        tokio::time::sleep(Duration::from_secs(5)).await
-                    }
+                    Err(error) if error.is_transient() => tokio::time::sleep(Duration::from_secs(5)).await,
                     Err(error) => {
                         break tracing::warn!(%error, "cannot seal stacks with the first encryption key");
                     }
@@ -108,13 +102,13 @@ impl Engine {
         Ok(if with_secrets { outputs } else { outputs::masked(outputs) })
     }
 
-    /// Waits up to `patience` for there to be any. A destroyed stack still has its events.
-    pub(crate) async fn events(&self, name: &str, after: i64, patience: Duration) -> Result<Vec<Event>> {
+    /// Waits up to `limit` for there to be any. A destroyed stack still has its events.
+    pub(crate) async fn events(&self, name: &str, after: i64, limit: Duration) -> Result<Vec<Event>> {
         self.store().stack::<Head>(name).await?.ok_or_else(|| no_stack(name))?;
         let (mut commits, began) = (self.commits.subscribe(), Instant::now());
         loop {
             let events = self.store().stack_events(name, after, EVENTS_A_PAGE).await?;
-            if !events.is_empty() || began.elapsed() >= patience {
+            if !events.is_empty() || began.elapsed() >= limit {
                 return Ok(events);
             }
             tokio::select! {
@@ -141,16 +135,15 @@ impl Engine {
     }
 }
 
-fn no_stack(name: &str) -> Problem {
-    Code::NOT_FOUND.because(format!("there is no stack named {name}"))
+fn no_stack(name: &str) -> Error {
+    Error::NotFound(format!("there is no stack named {name}"))
 }
 
-fn invalid(problems: impl Into<Problems>) -> Problem {
-    INVALID_TEMPLATE.because(problems.into())
+fn invalid(problems: impl Into<Problems>) -> Error {
+    Error::InvalidTemplate(problems.into())
 }
 
 /// Parsing and checking a large template or package takes too long for an async thread.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    const INTERNAL: Code = Code::new("internal", StatusCode::INTERNAL_SERVER_ERROR);
-    tokio::task::spawn_blocking(work).await.map_err(|error| INTERNAL.because(error))
+    Ok(tokio::task::spawn_blocking(work).await?)
 }

@@ -6,12 +6,11 @@ use aws_lc_rs::digest;
 use axum::body::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stackhand_dispatcher::{Code, Problem};
 use stackhand_handlers::package;
 use stackhand_protocol::{Limits, Timestamp};
 use stackhand_store::hosted::{HostedRecord, RegisteredType, TypeVersion};
 
-use super::{Engine, INVALID_PACKAGE, Result, TYPE_IN_USE, blocking};
+use super::{Engine, Error, Result, blocking};
 use crate::api::{self, Progress, Registration};
 use crate::catalog::Schema;
 use crate::state::Kind;
@@ -19,14 +18,14 @@ use crate::state::Kind;
 /// A registration that is still in progress after this has lost its process, and is run again.
 const STALE: Duration = Duration::from_secs(60);
 
-/// A stored format.
+/// A registration, and the version that it adds if its package passes. A stored format.
 #[derive(Serialize, Deserialize)]
-struct Filing {
+struct StoredRegistration {
     registration: Registration,
     version: TypeVersion,
 }
 
-impl HostedRecord for Filing {
+impl HostedRecord for StoredRegistration {
     const KIND: &'static str = "registration";
 
     fn id(&self) -> String {
@@ -38,14 +37,13 @@ impl Engine {
     /// Returns once the package is stored. Checking all of it goes on in the background.
     pub(crate) async fn register(&self, zip: Bytes, expected_name: Option<String>) -> Result<Registration> {
         if !self.run_code {
-            return Err(Code::FORBIDDEN
-                .because("a package is uploaded code, which is off here (worker.run_hosted_code)"));
+            return Err(Error::HostedCodeOff);
         }
         let (limits, package) = (self.limits(), zip.clone());
         let (type_name, version) =
-            blocking(move || read_manifest(&package, &limits)).await?.map_err(refused)?;
+            blocking(move || read_manifest(&package, &limits)).await?.map_err(Error::InvalidPackage)?;
         if let Some(expected) = expected_name.filter(|expected| *expected != type_name) {
-            return Err(refused(format!("its schema is for {type_name}, not {expected}")));
+            return Err(Error::InvalidPackage(format!("its schema is for {type_name}, not {expected}")));
         }
         let registration = Registration {
             registration_token: version.package.clone(),
@@ -54,55 +52,57 @@ impl Engine {
             version_id: None,
             reason: None,
         };
-        let (engine, filing) = (self.clone(), Filing { registration: registration.clone(), version });
-        self.store().hosted().put_package(&filing.id(), &zip).await?;
-        self.store().hosted().put(&filing, 0).await?;
+        let (engine, stored) =
+            (self.clone(), StoredRegistration { registration: registration.clone(), version });
+        self.store().hosted().put_package(&stored.id(), &zip).await?;
+        self.store().hosted().put(&stored, 0).await?;
         tokio::spawn(async move {
-            if let Err(problem) = engine.complete(filing, zip).await {
-                tracing::warn!(%problem, "a registration was cut short");
+            if let Err(error) = engine.complete(stored, zip).await {
+                tracing::warn!(%error, "a registration was cut short");
             }
         });
         Ok(registration)
     }
 
     pub(crate) async fn registration(&self, token: &str) -> Result<Registration> {
-        let found = self.store().hosted().get::<Filing>(token).await?;
-        let (filing, _) = found.ok_or_else(|| Code::NOT_FOUND.because("no registration has this token"))?;
-        if filing.registration.progress_status == Progress::InProgress
-            && Timestamp::now().since(filing.version.created_at) > STALE
+        let found = self.store().hosted().get::<StoredRegistration>(token).await?;
+        let (stored, _) =
+            found.ok_or_else(|| Error::NotFound("no registration has this token".to_owned()))?;
+        if stored.registration.progress_status == Progress::InProgress
+            && Timestamp::now().since(stored.version.created_at) > STALE
         {
             return self
-                .complete(filing, self.store().hosted().package(token).await?.unwrap_or_default().into())
+                .complete(stored, self.store().hosted().package(token).await?.unwrap_or_default().into())
                 .await;
         }
-        Ok(filing.registration)
+        Ok(stored.registration)
     }
 
     /// Safe to repeat: a package becomes one version.
-    async fn complete(&self, mut filing: Filing, zip: Bytes) -> Result<Registration> {
+    async fn complete(&self, mut stored: StoredRegistration, zip: Bytes) -> Result<Registration> {
         let limit = self.limits().package_size;
-        let registration = &mut filing.registration;
+        let registration = &mut stored.registration;
         match blocking(move || package::check(&package::provider_code(&zip, limit)?, limit)).await? {
             Ok(()) => {
-                let index = self.add_version(&registration.type_name, &filing.version).await?;
+                let index = self.add_version(&registration.type_name, &stored.version).await?;
                 (registration.progress_status, registration.version_id) =
                     (Progress::Complete, Some(version_id(index)));
             }
             Err(why) => {
-                self.store().hosted().remove_package(&filing.version.package).await?;
+                self.store().hosted().remove_package(&stored.version.package).await?;
                 (registration.progress_status, registration.reason) =
-                    (Progress::Failed, Some(refused(why).detail));
+                    (Progress::Failed, Some(Error::InvalidPackage(why).to_string()));
             }
         }
-        self.store().hosted().put(&filing, 1).await?;
-        Ok(filing.registration)
+        self.store().hosted().put(&stored, 1).await?;
+        Ok(stored.registration)
     }
 
     async fn add_version(&self, name: &str, new: &TypeVersion) -> Result<usize> {
         loop {
-            let stored = self.store().hosted().get::<RegisteredType>(name).await?;
+            let found = self.store().hosted().get::<RegisteredType>(name).await?;
             let (mut registered, version) =
-                stored.unwrap_or((RegisteredType { name: name.to_owned(), versions: Vec::new() }, 0));
+                found.unwrap_or((RegisteredType { name: name.to_owned(), versions: Vec::new() }, 0));
             if let Some(index) = registered.versions.iter().position(|known| known.package == new.package) {
                 return Ok(index);
             }
@@ -133,8 +133,11 @@ impl Engine {
                     .map(|instance| &instance.spec)
                     .or(record.pending.as_ref().map(|step| &step.spec));
                 if spec.is_some_and(|spec| spec.kind == Kind::Registered && spec.resource_type == name) {
-                    return Err(TYPE_IN_USE
-                        .because(format!("{resource} in the stack {} is a {name}", stack.stack_name)));
+                    return Err(Error::TypeInUse {
+                        type_name: name.to_owned(),
+                        stack: stack.stack_name,
+                        resource,
+                    });
                 }
             }
         }
@@ -147,12 +150,8 @@ impl Engine {
 
     async fn registered(&self, name: &str) -> Result<RegisteredType> {
         let found = self.store().hosted().get(name).await?.map(|(registered, _)| registered);
-        found.ok_or_else(|| Code::NOT_FOUND.because(format!("no type is registered as {name}")))
+        found.ok_or_else(|| Error::NotFound(format!("no type is registered as {name}")))
     }
-}
-
-fn refused(why: String) -> Problem {
-    INVALID_PACKAGE.because(format!("the package is refused: {why}"))
 }
 
 fn version_id(index: usize) -> String {

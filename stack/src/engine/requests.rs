@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stackhand_dispatcher::{Code, Problem, Submission};
-use stackhand_protocol::{Backoff, Object, Reply, RequestType, ServiceToken, Status, Timestamp};
+use stackhand_dispatcher::{NewRequest, Submission};
+use stackhand_protocol::fields::FieldError;
+use stackhand_protocol::{Backoff, Dialect, Reply, RequestType, ServiceToken, Status, Timestamp};
 use stackhand_store::hosted::Target;
 
-use super::{Engine, Result};
+use super::{Engine, Error, Result};
 use crate::catalog::{stub_id, zipped_code};
 use crate::machine::Answer;
 use crate::state::{Kind, Spec, Step};
 use crate::template::Identity;
-use crate::value;
 
 impl Engine {
     /// Safe to repeat: the step's RequestId names one operation.
@@ -27,80 +27,88 @@ impl Engine {
         }
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         loop {
-            let sent = async { self.exchange(self.body(identity, name, step).await?).await };
+            let sent = async { self.exchange(self.request_for(identity, name, step).await?).await };
             match sent.await {
                 Ok(reply) => return self.answer(step.spec.kind, &reply),
-                Err(problem)
-                    if problem.code == Code::STORE_UNAVAILABLE || problem.code == Code::TOO_MANY_PENDING =>
-                {
-                    tokio::time::sleep(backoff.next_delay()).await;
-                }
-                Err(problem) => return Answer::Failed { reason: problem.detail, physical_id: None },
+                Err(error) if error.is_transient() => tokio::time::sleep(backoff.next_delay()).await,
+                Err(error) => return Answer::Failed { reason: error.to_string(), physical_id: None },
             }
         }
     }
 
-    /// Submits `body`, unless an earlier writer has, and waits for the reply.
-    pub(super) async fn exchange(&self, body: Value) -> Result<Reply> {
-        let stack_id = value::display(&body["StackId"]);
-        let submission = Submission::new(if let Value::Object(body) = body { body } else { Object::new() })?;
+    /// Submits `request`, unless an earlier writer has, and waits for the reply.
+    pub(super) async fn exchange(&self, request: NewRequest) -> Result<Reply> {
+        let stack_id = request.stack_id.clone();
+        let submission = Submission::new(request)?;
         let request_id = submission.request_id().to_owned();
         match self.dispatcher.submit(submission).await {
-            Err(problem) if problem.code != Code::REQUEST_ID_REUSED => return Err(problem),
-            _ => {}
+            // The earlier writer's request differs if it holds the time at which it was queued.
+            Ok(_) | Err(stackhand_dispatcher::Error::RequestIdReused) => {}
+            Err(error) => return Err(error.into()),
         }
         let record = self.dispatcher.wait(&request_id, Some(&stack_id), Duration::from_secs(3600)).await?;
-        record.reply().cloned().ok_or_else(|| Code::STORE_UNAVAILABLE.because("the request has no reply yet"))
+        record.reply().cloned().ok_or(Error::NoReply)
     }
 
-    /// What every request of this resource has. It goes to the workers' queue unless that is changed.
-    pub(super) fn envelope(&self, identity: &Identity, name: &str, spec: &Spec) -> Value {
-        let mut body = json!({
-            "ServiceToken": self.queue,
-            "Dialect": identity.dialect,
-            "StackId": identity.id,
-            "StackName": identity.name,
-            "LogicalResourceId": name,
-            "ResourceType": spec.resource_type,
-            "Timeout": spec.timeout_seconds.min(identity.dialect.max_timeout().as_secs()),
-        });
-        if identity.dialect == stackhand_protocol::Dialect::Ros {
-            body["RegionId"] = identity.region.as_str().into();
-            body["ResourceOwnerId"] = identity.account.as_str().into();
-            body["CallerId"] = identity.account.as_str().into();
+    /// A Create of this resource for the workers' queue, with no properties yet.
+    pub(super) fn bare_create(&self, identity: &Identity, name: &str, spec: &Spec) -> NewRequest {
+        let of_ros = [
+            ("RegionId", &identity.region),
+            ("ResourceOwnerId", &identity.account),
+            ("CallerId", &identity.account),
+        ];
+        let more = of_ros.into_iter().filter(|_| identity.dialect == Dialect::Ros);
+        NewRequest {
+            token: self.queue.clone(),
+            dialect: identity.dialect,
+            timeout: Duration::from_secs(spec.timeout_seconds).min(identity.dialect.max_timeout()),
+            http_config: None,
+            request_type: RequestType::Create,
+            request_id: None,
+            stack_id: identity.id.clone(),
+            stack_name: identity.name.clone(),
+            logical_id: name.to_owned(),
+            resource_type: spec.resource_type.clone(),
+            physical_id: None,
+            properties: None,
+            old_properties: None,
+            more: more.map(|(field, value)| (field.to_owned(), value.as_str().into())).collect(),
         }
-        body
     }
 
-    async fn body(&self, identity: &Identity, name: &str, step: &Step) -> Result<Value> {
+    async fn request_for(&self, identity: &Identity, name: &str, step: &Step) -> Result<NewRequest> {
         let Step { request_id, request_type, spec, current } = step;
-        let is_ros = identity.dialect == stackhand_protocol::Dialect::Ros;
+        let is_ros = identity.dialect == Dialect::Ros;
         let sent = |spec: &Spec| match spec.kind {
-            Kind::Custom if is_ros => spec.properties["Parameters"].clone(),
-            _ => spec.properties.clone(),
+            Kind::Custom if is_ros => spec.properties["Parameters"].as_object().cloned(),
+            _ => spec.properties.as_object().cloned(),
         };
-        let mut body = self.envelope(identity, name, spec);
-        body["RequestId"] = request_id.as_str().into();
-        body["RequestType"] = request_type.as_str().into();
-        body["ResourceProperties"] = sent(spec);
-        if let Some(current) = current {
-            body["PhysicalResourceId"] = current.physical_id.as_str().into();
-            if *request_type == RequestType::Update && spec.kind != Kind::Function {
-                body["OldResourceProperties"] = sent(&current.spec);
-            }
-        }
+        let sends_old = *request_type == RequestType::Update && spec.kind != Kind::Function;
+        let mut request = NewRequest {
+            request_type: *request_type,
+            request_id: Some(request_id.clone()),
+            physical_id: current.as_ref().map(|current| current.physical_id.clone()),
+            properties: sent(spec),
+            old_properties: current.as_ref().filter(|_| sends_old).and_then(|current| sent(&current.spec)),
+            ..self.bare_create(identity, name, spec)
+        };
         let target = match spec.kind {
             Kind::Custom => {
-                body["HttpConfig"] = if is_ros { spec.properties["HttpConfig"].clone() } else { Value::Null };
-                let token = &spec.properties["ServiceToken"];
-                let hosted = self.hosted_function(token, identity).await?;
+                request.http_config = spec.properties["HttpConfig"].as_object().filter(|_| is_ros).cloned();
+                let token = spec.properties["ServiceToken"].as_str().unwrap_or_default().parse();
+                let token = token.map_err(|error| FieldError::new("ServiceToken", format!("{error}")))?;
+                let hosted = self.hosted_function(&token, identity).await?;
                 if hosted.is_none() {
-                    body["ServiceToken"] = token.clone();
+                    request.token = token;
                 }
                 hosted
             }
             Kind::Service | Kind::Function => {
-                self.detach_code(&mut body["ResourceProperties"], step).await?;
+                if let Some(code) =
+                    request.properties.as_mut().and_then(|properties| properties.get_mut("Code"))
+                {
+                    self.detach_code(code, step).await?;
+                }
                 Some(Target::Deployment {
                     region: identity.region.clone(),
                     account: identity.account.clone(),
@@ -109,17 +117,15 @@ impl Engine {
             Kind::Registered => Some(Target::Provider),
             Kind::Kyku | Kind::Stub => None,
         };
-        if let Some(target) = target {
-            body[Target::FIELD] = json!(target);
-        }
-        Ok(body)
+        request.more.extend(target.map(|target| (Target::FIELD.to_owned(), json!(target))));
+        Ok(request)
     }
 
-    /// Any other ARN is a function in the cloud.
-    async fn hosted_function(&self, token: &Value, identity: &Identity) -> Result<Option<Target>> {
-        let Some(Ok(arn @ ServiceToken::Function { .. })) = token.as_str().map(str::parse) else {
+    /// `None` unless a stack hosts the function that `arn` names.
+    async fn hosted_function(&self, arn: &ServiceToken, identity: &Identity) -> Result<Option<Target>> {
+        if !matches!(arn, ServiceToken::Function { .. }) {
             return Ok(None);
-        };
+        }
         match &self.store().hosted().deployments(&arn.to_string(), &identity.id).await?[..] {
             [] => Ok(None),
             [one] => Ok(Some(Target::Function {
@@ -127,19 +133,18 @@ impl Engine {
                 stack_id: one.stack_id.clone(),
                 queued_at: Timestamp::now(),
             })),
-            _ => Err(Code::INVALID_REQUEST.because(format!("several other stacks have the function {arn}"))),
+            _ => Err(Error::InvalidRequest(format!("several other stacks have the function {arn}"))),
         }
     }
 
     /// A zip may be larger than a request, so it goes through the store, under the request's id.
-    async fn detach_code(&self, properties: &mut Value, step: &Step) -> Result<()> {
-        let Some(encoded) = properties["Code"]["ZipFile"].as_str() else { return Ok(()) };
+    async fn detach_code(&self, code: &mut Value, step: &Step) -> Result<()> {
+        let Some(encoded) = code["ZipFile"].as_str() else { return Ok(()) };
         if step.request_type != RequestType::Delete {
-            let zip =
-                zipped_code(encoded).map_err(|why| -> Problem { Code::INVALID_REQUEST.because(why) })?;
+            let zip = zipped_code(encoded).map_err(Error::InvalidRequest)?;
             self.store().hosted().put_package(&step.request_id, &zip).await?;
         }
-        properties["Code"] = json!({"Stored": true});
+        *code = json!({"Stored": true});
         Ok(())
     }
 

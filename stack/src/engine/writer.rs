@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use stackhand_dispatcher::Problem;
 use stackhand_protocol::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{APPLIED, Engine, RECHECK, RESOURCE, Result, STACK_BUSY, SUMMARY, TARGET, blocking};
+use super::{APPLIED, Engine, Error, RECHECK, RESOURCE, Result, SUMMARY, TARGET, blocking};
 use crate::api::{self, Destroy, Event, Status};
 use crate::machine::{Answer, Machine, Target};
 use crate::state::{Definition, Head, Phase, Step};
@@ -31,10 +30,6 @@ pub(super) struct Writer {
     steps: Vec<(String, Step)>,
     /// The store's time at a moment of ours.
     clock: (Timestamp, Instant),
-}
-
-fn busy(name: &str) -> Problem {
-    STACK_BUSY.because(format!("another apply or destroy is running on the stack {name}"))
 }
 
 impl Writer {
@@ -66,16 +61,16 @@ impl Writer {
                 ended = self.drive() => ended,
                 () = engine.dispatcher.stopped() => return drop(self.commit(false, Duration::ZERO).await),
             };
-            let Err(problem) = ended else {
+            let Err(error) = ended else {
                 tracing::info!(stack = name, status = %self.machine.head.status, "the run is over");
                 return drop(
                     engine.store().tidy_stack(&name, self.machine.head.last_event - EVENTS_KEPT).await,
                 );
             };
             // The commit may or may not have happened, so the store says how to go on.
-            tracing::warn!(stack = name, %problem, "the writer lost its stack");
+            tracing::warn!(stack = name, %error, "the writer lost its stack");
             let retry = async {
-                while engine.resume(&name).await.is_err_and(|problem| problem.code != STACK_BUSY) {
+                while engine.resume(&name).await.is_err_and(|error| error.is_transient()) {
                     sleep(LEASE).await;
                 }
             };
@@ -108,8 +103,7 @@ impl Writer {
             // Answers that came during the commit share the next one.
             let mut next = timeout(RENEW_EVERY, answers.join_next()).await.ok().flatten();
             while let Some(joined) = next {
-                let (name, answer) =
-                    joined.map_err(|error| stackhand_dispatcher::Code::STORE_UNAVAILABLE.because(error))?;
+                let (name, answer) = joined?;
                 self.machine.answer(&name, answer);
                 next = answers.try_join_next();
             }
@@ -128,9 +122,9 @@ impl Writer {
                     break destroyed;
                 }
             };
-            if let Err(Problem { detail, .. }) = destroyed {
-                self.machine.report_addons(name, Status::DeleteFailed, Some(detail.clone()));
-                self.machine.refuse_destroy(format!("its addons {name} remain: {detail}"));
+            if let Err(error) = destroyed {
+                self.machine.report_addons(name, Status::DeleteFailed, Some(error.to_string()));
+                self.machine.refuse_destroy(format!("its addons {name} remain: {error}"));
                 break;
             }
             self.machine.report_addons(name, Status::DeleteComplete, None);
@@ -168,7 +162,7 @@ impl Writer {
         // A commit that is cut short has taken its effects with it, so no later one may succeed.
         let version = std::mem::replace(&mut self.version, -1);
         if version < 0 || !commit.write(head, version, head.run.as_ref().map(|_| now + lease)).await? {
-            return Err(busy(&head.identity.name));
+            return Err(Error::Busy(head.identity.name.clone()));
         }
         self.version = version + 1;
         self.steps.extend(effects.steps);
@@ -187,7 +181,7 @@ impl Engine {
                 return Ok((Some(stored.head), stored.version));
             }
             if *first_seen.get_or_insert(stored.version) != stored.version {
-                return Err(busy(name));
+                return Err(Error::Busy(name.to_owned()));
             }
             sleep(RECHECK / 2).await;
         }
@@ -199,9 +193,9 @@ impl Engine {
             for name in self.store().abandoned_stacks().await.unwrap_or_default() {
                 match self.resume(&name).await {
                     Ok(()) => tracing::info!(stack = name, "took over an interrupted run"),
-                    Err(problem) if problem.code == STACK_BUSY => {}
-                    Err(problem) => {
-                        tracing::warn!(stack = name, %problem, "cannot take over an interrupted run")
+                    Err(Error::Busy(_)) => {}
+                    Err(error) => {
+                        tracing::warn!(stack = name, %error, "cannot take over an interrupted run")
                     }
                 }
             }
@@ -214,8 +208,8 @@ impl Engine {
         let definition = self.store().stack_part::<Definition>(name, TARGET).await?;
         let target = match definition.clone() {
             Some(definition) => match self.target(definition, head.identity.clone()).await {
-                Err(problem) if problem.code != super::INVALID_TEMPLATE => return Err(problem),
-                target => target.map_err(|problem| problem.detail),
+                Err(Error::InvalidTemplate(problems)) => Err(problems.to_string()),
+                target => Ok(target?),
             },
             None => Err("the stack has no template".to_owned()),
         };
@@ -237,7 +231,7 @@ impl Engine {
         self.destroy(name, Destroy::default()).await?;
         while let Some(head) = self.head(name).await? {
             if head.run.is_none() {
-                return Err(STACK_BUSY.because(head.reason.unwrap_or_default()));
+                return Err(Error::DestroyFailed(head.reason.unwrap_or_default()));
             }
             let _ = timeout(RECHECK, commits.changed()).await;
         }

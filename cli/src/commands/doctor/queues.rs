@@ -10,9 +10,6 @@ use super::Area::{Broker, Queue};
 use super::{Finding, PATIENCE};
 use crate::config::Config;
 
-/// How RabbitMQ's back end says that a queue is missing.
-const UNDECLARED: &str = "no worker has declared it";
-
 pub(super) async fn check(config: &Config) -> Vec<Finding> {
     let transports = match config.transports(true) {
         Ok(transports) => transports,
@@ -54,8 +51,9 @@ async fn depth(transports: &Transports, queue: &ServiceToken) -> Result<Depth, E
 
 /// A broker that says "no such queue" has let us in.
 async fn broker(transports: &Transports) -> Finding {
-    match depth(transports, &ServiceToken::Queue("stackhand-doctor".to_owned())).await {
-        Err(error) if !error.to_string().ends_with(UNDECLARED) => Broker.fault(
+    let queue = ServiceToken::Queue("stackhand-doctor".to_owned());
+    match depth(transports, &queue).await {
+        Err(error) if !error.is_undeclared(&queue) => Broker.fault(
             error,
             "Check amqp.url: that RabbitMQ runs there, and the user, password and virtual host (%2f for /).",
         ),
@@ -77,7 +75,7 @@ fn judge(token: &ServiceToken, depth: Result<Depth, Error>) -> Finding {
     };
     match depth {
         Ok(Depth { waiting, .. }) => Queue.ok(format!("{token} can be reached; messages waiting: {waiting}")),
-        Err(error) if error.to_string().ends_with(UNDECLARED) => {
+        Err(error) if error.is_undeclared(token) => {
             Queue.warning(error, "Start a worker, which declares it. Until then, requests to it fail.")
         }
         Err(error) => Queue.fault(format!("{token}: {error}"), advice),
