@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-/// The C library's takes a quarter of a busy worker's time. On ARM, jemalloc would tie the binary to a page size.
+/// The C library's allocator takes a quarter of a busy worker's time. On ARM, jemalloc would tie the binary to a page size.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

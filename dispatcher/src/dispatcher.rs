@@ -22,7 +22,8 @@ use crate::upkeep::PendingCount;
 use crate::{Error, Settings, Submission, metrics, outbox};
 
 pub(crate) const OPERATION_SPAN: &str = "operation";
-/// More than its response URLs can add to a request. Only one that near the limit is measured with them.
+/// More than response URLs can add to a request. Only a request this close to `limits.request_size` has its
+/// message built to be measured.
 const ROOM_FOR_URLS: usize = 32 << 10;
 
 /// What a dispatcher is made of.
@@ -84,17 +85,17 @@ impl Dispatcher {
         &self.0.limits
     }
 
-    /// Keeps the outbox and the deadlines until [`stop`](Self::stop).
+    /// Publishes from the outbox, and fails overdue operations, until [`stop`](Self::stop).
     pub async fn run(&self) {
         let work =
             async { tokio::join!(self.publish_due(), self.keep_deadlines(), self.store().relay_finishes()) };
         self.0.stopping.run_until_cancelled(work).await;
-        // What is cut short here is still in the outbox.
+        // A publish that does not finish in this time is still in the outbox, and is made again.
         self.0.tasks.close();
         let _ = tokio::time::timeout(Duration::from_secs(2), self.0.tasks.wait()).await;
     }
 
-    /// Releases everyone who waits, with things as they stand.
+    /// Ends every wait. Each caller gets its operation as it stands.
     pub fn stop(&self) {
         self.0.stopping.cancel();
     }

@@ -25,7 +25,7 @@ const BATCH_AFTER_FAILURE: usize = 8;
 const CONFIRM_LINGER: Duration = Duration::from_millis(500);
 
 impl Dispatcher {
-    /// Takes up what failed to publish, found no room, or was left by a dispatcher that died.
+    /// Publishes the operations whose publish failed, had to wait for a permit, or was left by a dispatcher that died.
     pub(crate) async fn publish_due(&self) {
         loop {
             let limit =

@@ -36,13 +36,13 @@ pub(crate) const PATH: &str = "/stackhand-reply/";
 pub(crate) struct ReplyReceiver {
     listener: std::net::TcpListener,
     address: SocketAddr,
-    desk: Arc<Desk>,
+    waiters: Arc<Waiters>,
     tls: Option<(TlsAcceptor, NamedTempFile)>,
     server: OnceCell<AbortOnDropHandle<()>>,
 }
 
-struct Desk {
-    waiting: Mutex<HashMap<String, oneshot::Sender<Result<Value, String>>>>,
+struct Waiters {
+    by_token: Mutex<HashMap<String, oneshot::Sender<Result<Value, String>>>>,
     limits: Limits,
 }
 
@@ -51,20 +51,20 @@ pub(crate) struct Expected<'a> {
     pub(crate) url: String,
     pub(crate) reply: oneshot::Receiver<Result<Value, String>>,
     token: String,
-    desk: &'a Desk,
+    waiters: &'a Waiters,
 }
 
 impl Drop for Expected<'_> {
     fn drop(&mut self) {
-        lock(&self.desk.waiting).remove(&self.token);
+        lock(&self.waiters.by_token).remove(&self.token);
     }
 }
 
 impl ReplyReceiver {
     pub(crate) fn new(limits: &Limits) -> Result<Self, String> {
         let (listener, address) = loopback::bind()?;
-        let desk = Arc::new(Desk { waiting: Mutex::default(), limits: *limits });
-        Ok(Self { listener, address, desk, tls: None, server: OnceCell::new() })
+        let waiters = Arc::new(Waiters { by_token: Mutex::default(), limits: *limits });
+        Ok(Self { listener, address, waiters, tls: None, server: OnceCell::new() })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -89,20 +89,20 @@ impl ReplyReceiver {
         self.server.get_or_try_init(|| async { self.serve() }).await?;
         let token = uuid::Uuid::new_v4().simple().to_string();
         let (sender, reply) = oneshot::channel();
-        lock(&self.desk.waiting).insert(token.clone(), sender);
+        lock(&self.waiters.by_token).insert(token.clone(), sender);
         // Real URLs have a query, and some handlers join it to the path without looking.
         Ok(Expected {
             url: format!("http://{}{PATH}{token}?v=1", self.address),
             reply,
             token,
-            desk: &self.desk,
+            waiters: &self.waiters,
         })
     }
 
     fn serve(&self) -> Result<AbortOnDropHandle<()>, String> {
         let listener = loopback::listen(self.listener.try_clone().map_err(|error| error.to_string())?)?;
         let routes = axum::Router::new().route(&format!("{PATH}{{token}}"), put(catch).post(catch));
-        let routes = routes.with_state(Arc::clone(&self.desk));
+        let routes = routes.with_state(Arc::clone(&self.waiters));
         Ok(match &self.tls {
             Some((tls, _)) => loopback::serve(
                 MaybeTls { listener, tls: tls.clone(), opening: FuturesUnordered::new() },
@@ -113,11 +113,15 @@ impl ReplyReceiver {
     }
 }
 
-async fn catch(State(desk): State<Arc<Desk>>, Path(token): Path<String>, body: Body) -> impl IntoResponse {
-    let body = result::read_body(body, &desk.limits).await;
+async fn catch(
+    State(waiters): State<Arc<Waiters>>,
+    Path(token): Path<String>,
+    body: Body,
+) -> impl IntoResponse {
+    let body = result::read_body(body, &waiters.limits).await;
     // As at the real URL, the first reply wins and a second is harmless.
-    if let Some(call) = lock(&desk.waiting).remove(&token) {
-        let _ = call.send(body.and_then(|body| result::parse(&body, &desk.limits)));
+    if let Some(call) = lock(&waiters.by_token).remove(&token) {
+        let _ = call.send(body.and_then(|body| result::parse(&body, &waiters.limits)));
     }
     (StatusCode::OK, [(header::CONNECTION, "close"), (header::CONTENT_TYPE, "application/json")], "{}")
 }

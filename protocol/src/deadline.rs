@@ -57,7 +57,7 @@ impl Deadline {
         self.at - self.margin()
     }
 
-    /// When any worker may answer in place of one that should have and has not.
+    /// When any worker may answer FAILED, because the worker that holds the request has not answered.
     pub fn rescue_at(&self) -> Timestamp {
         self.at - self.margin() / 2
     }

@@ -38,7 +38,7 @@ pub fn failure(subject: &Subject, reason: &str, built: Option<String>) -> Reply 
         reason = "The handler failed and gave no reason".to_owned();
     }
     let built = built.filter(|id| !id.is_empty() && Some(id) != subject.physical_id.as_ref());
-    // An engine deletes any id other than the one it sent, so an incoming id always stands.
+    // A request that came with an id fails under that id. An engine would take another for a replacement.
     let physical_id = match (subject.physical_id.clone(), built) {
         (Some(incoming), Some(other)) if subject.request_type == RequestType::Update => {
             reason = format!("{reason} (the handler named {})", redact::printable(&other));

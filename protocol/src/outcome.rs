@@ -49,7 +49,7 @@ pub enum InvalidOutcome {
 
 const DEFAULT_CALLBACK_DELAY: Duration = Duration::from_secs(1);
 
-/// The last three let a handler return a whole reply, as it would have posted it.
+/// The fields of a result. The last three let a handler return a whole reply, as it would have posted it.
 const FIELDS: &[&str] = &[
     "Status",
     "PhysicalResourceId",
@@ -111,7 +111,7 @@ impl Outcome {
         self
     }
 
-    /// The failure that an invalid result comes to. It keeps any id, so that what was built gets its Delete.
+    /// The failure to report for an invalid result. It keeps any id, so that what was built gets its Delete.
     #[doc(hidden)]
     pub fn from_invalid(value: &Value, error: &InvalidOutcome) -> Self {
         let physical_id = value.as_object().and_then(|result| physical_id(result).ok()?);

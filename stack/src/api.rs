@@ -150,7 +150,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// Different addons can spell one stack name. No App and no Env stand for a plain template.
+    /// Refuses a stack that holds other addons: different ones can share a stack name. A plain template has no App or Env.
     pub fn check_holds(
         &self,
         app: Option<&str>,
@@ -275,8 +275,7 @@ pub struct Outputs {
 /// Something that happened to a stack or, with a `LogicalResourceId`, to a resource. A stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
-#[schema(as = StackEvent)]
-pub struct Event {
+pub struct StackEvent {
     pub sequence: i64,
     pub time: String,
     pub status: Status,
@@ -293,7 +292,7 @@ pub struct Event {
     pub reason: Option<String>,
 }
 
-impl Event {
+impl StackEvent {
     /// Whether this is the last event of an apply or a destroy.
     pub fn ends_run(&self) -> bool {
         self.logical_resource_id.is_none() && !self.status.is_in_progress()
@@ -303,7 +302,7 @@ impl Event {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Events {
-    pub events: Vec<Event>,
+    pub events: Vec<StackEvent>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -59,12 +59,12 @@ impl<'a> Forecast<'a> {
         Ok((checked, action))
     }
 
-    /// `None` for a resource with problems of its own, which those that use it need not repeat.
+    /// `None` for a resource with problems of its own, so that the resources that refer to it report none about it.
     fn get(&self, name: &str) -> Result<Option<&(Checked, Action)>, String> {
         if self.blueprint.graph.contains_key(name) { Ok(self.resources.get(name)) } else { Err(absent(name)) }
     }
 
-    /// The live instance under the secrets that the new template declares.
+    /// The live instance, with whatever the new template makes secret marked as secret.
     fn as_it_stays(&self, name: &str, spec: &Spec) -> Option<Instance> {
         let mut instance = Instance { spec: spec.clone(), ..self.live(name)?.clone() };
         instance.borrow_from(&self.secrets);
@@ -138,7 +138,7 @@ impl Resources for Forecast<'_> {
 fn change(name: &str, action: Action, live: Option<&Instance>, spec: &Spec) -> Change {
     let nothing = Object::new().into();
     let before = live.map_or(&nothing, |live| &live.spec.properties);
-    // What is secret on one side is hidden on both.
+    // A property that is secret before or after the change is masked in both values.
     let secret: Vec<_> =
         spec.secret.iter().chain(live.iter().flat_map(|live| &live.spec.secret)).cloned().collect();
     Change {

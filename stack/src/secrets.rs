@@ -27,7 +27,7 @@ impl Secrets {
         self.0.extend(more.0);
     }
 
-    /// Those that show in any of the values.
+    /// The secrets that occur in any of the values.
     pub(crate) fn within<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> Self {
         let shown: Vec<_> = values.into_iter().flat_map(texts).collect();
         let is_shown = |secret: &&String| shown.iter().any(|text| text.contains(*secret));
@@ -62,7 +62,7 @@ fn texts(value: &Value) -> Vec<Cow<'_, str>> {
     }
 }
 
-/// As it is, as a reason shows it, and inside a JSON string, which Python writes in ASCII.
+/// The spellings of a secret: as it is, as a reason shows it, and inside a JSON string, which Python writes in ASCII.
 fn spellings(text: &str) -> impl Iterator<Item = String> + use<> {
     let quoted = Value::from(text).to_string();
     let json = &quoted[1..quoted.len() - 1];

@@ -64,25 +64,25 @@ pub(crate) struct Definition {
     pub(crate) stubs: Option<File>,
 }
 
-/// What the last apply left to show.
+/// The parameters and outputs of the last apply.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// Masked.
+    /// With secret values masked.
     pub(crate) parameters: Object,
     pub(crate) outputs: Vec<Output>,
 }
 
 pub(crate) type Records = BTreeMap<String, Record>;
 
-/// Everything under one logical id.
+/// What a stack keeps of one logical id: its live instance, earlier ones, and the request under way.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) live: Option<Instance>,
     /// Set while an apply that has touched this may still roll back.
     pub(crate) undo: Option<Undo>,
-    /// Replaced, removed or half built, and not deleted yet.
+    /// Instances that await their Delete: replaced, removed from the template, or left by a failed Create.
     pub(crate) retired: Vec<Retired>,
-    /// Committed before it is sent, so that a later writer asks after the same request.
+    /// Committed before it is sent, so that a writer that takes over waits for the same request.
     pub(crate) pending: Option<Step>,
     pub(crate) status: Status,
     pub(crate) reason: Option<String>,
@@ -111,7 +111,7 @@ pub(crate) struct Instance {
     /// Secrets from elsewhere in the stack that are part of its properties, id or attributes.
     #[serde(default)]
     pub(crate) borrowed: Secrets,
-    /// The Update to `spec` failed, so nobody knows what the resource is like.
+    /// The Update to `spec` failed, so the resource may have the old properties, the new ones or a mixture.
     pub(crate) unsure: bool,
 }
 
@@ -238,7 +238,7 @@ impl Spec {
 }
 
 impl Instance {
-    /// Whether both are the same thing in the world. An id means something only to its provider.
+    /// Whether both are one physical resource. Equal ids count only if the provider is the same too.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.spec, &other.spec);
         let route: &[&str] = match ours.kind {
@@ -251,7 +251,7 @@ impl Instance {
             && route.iter().all(|key| ours.properties.get(key) == theirs.properties.get(key))
     }
 
-    /// The secrets that it did not make itself.
+    /// The secrets that came into the instance from outside, as opposed to its `NoEcho` attributes.
     fn given_secrets(&self) -> Secrets {
         let mut secrets = Secrets::of(self.spec.secret_values());
         secrets.add(self.borrowed.clone());
@@ -264,7 +264,7 @@ impl Instance {
         secrets
     }
 
-    /// Remembers those of the stack's `secrets` that it holds, which outlast the template that had them.
+    /// Remembers which of `secrets` occur in the instance, so that they stay masked after the template drops them.
     pub(crate) fn borrow_from(&mut self, secrets: &Secrets) {
         let id = Value::from(self.physical_id.as_str());
         self.borrowed

@@ -21,15 +21,6 @@ pub(crate) fn display(value: &Value) -> String {
     text(value).map_or_else(|| value.to_string(), Into::into)
 }
 
-/// Turns numbers and booleans into strings at any depth, as CloudFormation does.
-pub(crate) fn stringified(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(stringified).collect(),
-        Value::Object(entries) => entries.iter().map(|(key, value)| (key, stringified(value))).collect(),
-        scalar => text(scalar).map_or(Value::Null, Into::into),
-    }
-}
-
 /// About how many bytes a value takes.
 pub(crate) fn size(value: &Value) -> usize {
     match value {

@@ -35,8 +35,8 @@ pub trait Consumer: Send {
     /// Deliveries that are out can still be settled.
     async fn pause(&mut self);
 
-    /// Whether the last contact with the back end worked. It stays true to the facts while nobody
-    /// calls `receive`, as far as the back end lets that be known.
+    /// Whether the last contact with the back end worked. It is kept up to date while nobody
+    /// calls `receive`, as far as the back end allows.
     fn health(&self) -> tokio::sync::watch::Receiver<Result<(), Error>>;
 }
 

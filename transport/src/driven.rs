@@ -56,7 +56,8 @@ pub(crate) struct Caller {
     health: Health,
     connecting: Vec<Answer<()>>,
     pub(crate) demand: Option<Demand>,
-    /// Receiving was refused. An account may see a queue and not read it, so to connect again proves nothing.
+    /// Receiving was refused. An account may be allowed to see a queue but not to read it, so health stays
+    /// bad after a reconnect, until a receive works.
     pub(crate) is_barred: bool,
 }
 
@@ -111,7 +112,8 @@ async fn drive<D: Driver>(driver: D, mut caller: Caller) {
             Ok(contact) => {
                 caller.tell(&Ok(()));
                 let served = driver.serve(contact, &mut caller).await;
-                // A refusal that opening shows too, such as of a deleted queue, ends when opening works.
+                // If the queue can still be opened, only receiving is refused. If it cannot, as when it was
+                // deleted, the next successful open restores health.
                 if matches!(served, Err(Error::Refused(_))) && !caller.is_barred {
                     caller.is_barred = matches!(caller.attend(driver.open()).await, Some(Ok(_)));
                 }
@@ -155,7 +157,7 @@ struct Driven {
     asks: mpsc::UnboundedSender<Ask>,
     health: watch::Receiver<Result<(), Error>>,
     unstarted: Option<BoxFuture<'static, ()>>,
-    /// The answer to a `receive`, kept for the next one if that is dropped.
+    /// Where the driver answers a `receive`. If that future is dropped, the next `receive` waits here.
     awaited: Option<oneshot::Receiver<Result<Vec<Delivery>, Error>>>,
     /// What was fetched beyond what the last `receive` wanted.
     surplus: Vec<Delivery>,

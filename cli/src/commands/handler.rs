@@ -96,7 +96,7 @@ async fn test(args: TestArgs, context: Context) -> Result<ExitCode> {
         updates: args.update.iter().map(|text| read("--update", Some(text))).collect::<Result<_>>()?,
         invalid: read("--invalid", args.invalid.as_deref())?,
     };
-    let steps = stackhand_handlers::rehearse(routes, &scenario).await.map_err(bad_input)?;
+    let steps = stackhand_handlers::test_life_cycle(routes, &scenario).await.map_err(bad_input)?;
     let traps = steps.iter().filter(|step| step.trap.is_some()).count();
     context.show(&json!({"Traps": traps, "Steps": steps}), |_| describe(&steps, traps))?;
     Ok(ExitCode::from(u8::from(traps > 0)))

@@ -109,7 +109,7 @@ fn is_cloud_queue(token: &ServiceToken) -> bool {
     matches!(token, Sqs(_) | Sns(_) | MnsQueue(_) | MnsTopic(_))
 }
 
-/// Where the configuration names no destination, the one that the user typed is meant.
+/// Lets the embedded fleet serve `token`, unless the configuration lists queues or allowed URLs of its own.
 fn reach(config: &mut Config, token: &ServiceToken) {
     match token {
         ServiceToken::Queue(_) | ServiceToken::Topic(_) if config.worker.queues.is_empty() => {

@@ -49,7 +49,7 @@ pub(super) async fn guard(
     Ok(([(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], next.run(request).await))
 }
 
-/// Decodes the query as the routes do. Anything but a plain "no" counts.
+/// Whether the query asks for secrets. It is decoded as the routes do, and any value but `false` counts.
 fn asks_to_reveal(uri: &Uri) -> bool {
     let Ok(Query(pairs)) = Query::<Vec<(String, String)>>::try_from_uri(uri) else { return true };
     pairs.iter().any(|(name, value)| name.eq_ignore_ascii_case("reveal") && value != "false")

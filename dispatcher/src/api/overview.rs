@@ -139,7 +139,7 @@ pub(super) async fn show(
     }))
 }
 
-/// Those that a live worker reads, and those that requests wait on with or without one.
+/// The queues that a live worker reads, and any other queue on which requests wait.
 fn queues(load: &Load, workers: &[LiveWorker]) -> Vec<Queue> {
     let mut queues: BTreeMap<&str, Queue> = BTreeMap::new();
     let mut latest_last: Vec<_> = workers.iter().collect();

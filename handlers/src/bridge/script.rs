@@ -80,7 +80,7 @@ impl Handler for Runner {
         let has_failed = !exit.succeeded();
         let reason = if has_failed { exit.explain(&transcript) } else { result::see_the_log(call) };
         reply.insert("Reason".into(), reason.into());
-        // What the script printed has the last word, even on its Status.
+        // The fields that the script printed override those that follow from its exit status, even Status.
         match printed {
             Ok(Value::Object(printed)) => reply.extend(printed),
             Ok(Value::Null) => {}

@@ -16,10 +16,11 @@ use super::{Hosted, Hosting, timed};
 use crate::runtime::{self, Fault};
 use crate::{Call, CallParts, Handler, HandlerResult, Kind, Route};
 
-/// Starting a process is not the function's own time.
+/// Allowed for starting a process, which does not count toward the function's `Timeout`.
 const START_LIMIT: Duration = Duration::from_secs(30);
 
-/// It has no `timeout`, since the function's own leaves out its start, and its failure may be tried again.
+/// The route has no `timeout`. The handler enforces the function's own, which leaves out the start of a
+/// process, and whose expiry may be retried.
 pub(super) fn route(deployment: Deployment, hosted: &Hosted) -> Route {
     let concurrency = settings(&deployment).ok().and_then(|settings| runtime::calls_at_once(&settings));
     let (hosting, others) = (hosted.hosting.clone(), hosted.this.clone());
@@ -73,7 +74,7 @@ impl HostedFunction {
         } else {
             (self.run(&with_fields(call, Object::new())?).await?, "RetriesExhausted")
         };
-        // A failure that names what it built is the function's answer, not its error.
+        // A FAILED with a physical id is a reply that the function sent, so it is not retried as an error.
         let error = match &outcome {
             Outcome::Failed { reason, physical_id: None, .. } => Some(reason.as_str()),
             _ => None,
@@ -102,13 +103,13 @@ impl HostedFunction {
                 "responseContext": {"statusCode": 200, "functionError": error.unwrap_or_default()},
                 "responsePayload": "",
             });
-            // The request's own answer matters more than its destination.
-            let told = tokio::time::timeout(
+            // The destination gets half of the time left, so that the request is still answered in time.
+            let called = tokio::time::timeout(
                 call.0.deadline.since(Timestamp::now()) / 2,
-                self.tell(destination, call, record),
+                self.call_destination(destination, call, record),
             )
             .await;
-            if let Err(Fault { reason, .. }) = told.unwrap_or_else(|_| Err("it took too long".into())) {
+            if let Err(Fault { reason, .. }) = called.unwrap_or_else(|_| Err("it took too long".into())) {
                 tracing::warn!(destination, reason, "the function's destination was not reached");
             }
         }
@@ -120,8 +121,8 @@ impl HostedFunction {
         })
     }
 
-    /// A destination sends no reply, so how its call ends says nothing.
-    async fn tell(&self, destination: &str, call: &Call, record: Value) -> Result<(), Fault> {
+    /// Calls the destination's function. It sends no reply, so the outcome of that call is ignored.
+    async fn call_destination(&self, destination: &str, call: &Call, record: Value) -> Result<(), Fault> {
         let arn = destination.parse::<ServiceToken>().map_err(|error| format!("it {error}"))?.to_string();
         let found = self.hosting.code()?.deployments(&arn, call.stack_id()).await?;
         let [function] = found.try_into().map_err(|_| "it is not the function of one stack")?;
@@ -139,7 +140,7 @@ impl HostedFunction {
         let mut limit = timeout;
         let is_server =
             function.properties["Runtime"].as_str().is_some_and(|runtime| runtime.starts_with("custom"));
-        // An interpreter keeps its own time, so there this only catches code that hangs as it loads.
+        // Python and Node enforce `Timeout` inside the process. For them this limit only catches a hang in loading.
         if !is_server || !self.is_warm.load(Ordering::Relaxed) {
             limit +=
                 START_LIMIT + seconds("/CustomHealthCheckConfig/InitialDelaySeconds").unwrap_or_default();

@@ -38,7 +38,7 @@ pub(super) fn settings(Deployment { properties, arn, .. }: &Deployment) -> Resul
         ("FC_FUNCTION_NAME", text(&properties["FunctionName"])),
         ("FC_FUNCTION_MEMORY_SIZE", properties["MemorySize"].as_u64().map(|size| size.to_string())),
     ]);
-    // A process that has its soft share is left alone while another can start.
+    // With InstanceSoftConcurrency, a process takes that many calls, and further ones start another.
     let share = properties["InstanceSoftConcurrency"].as_u64().filter(|_| kind != Kind::Http);
     let mut settings = Settings {
         resource_type: "ALIYUN::FC::Function".to_owned(),

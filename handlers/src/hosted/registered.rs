@@ -15,7 +15,7 @@ use crate::runtime::{self, Fault};
 use crate::schema::pointer::child;
 use crate::{Call, Handler, HandlerResult, Kind, Provider, Route, Settings, Style};
 
-/// Apart from the package's own files, one of which may have any usual name.
+/// A name that none of the package's own files will have.
 const SCHEMA_FILE: &str = ".stackhand-schema.json";
 
 pub(super) fn route(name: &str, version: TypeVersion, hosting: &Hosting) -> Route {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{Route, lock};
 
-/// Another worker may have handled its Delete, so what is not called for this long is stopped.
+/// A route that is not called for this long is stopped, since another worker may have deleted its code.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
 struct Kept {

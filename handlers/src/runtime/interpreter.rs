@@ -153,8 +153,10 @@ impl Runtime for Interpreters {
             .send(&line(&CallLine { id: process.id, entry, request_id, deadline, log_stream, event }))
             .await;
         while let Some(frame) = frames.recv().await {
-            if let (Some(Question { question, kind, about }), Some(oracle)) = (frame.ask, invocation.oracle) {
-                let reply = match oracle.answer(&kind, &about).await {
+            if let (Some(Question { question, kind, about }), Some(callbacks)) =
+                (frame.ask, invocation.callbacks)
+            {
+                let reply = match callbacks.answer(&kind, &about).await {
                     Ok(Some(answer)) => json!({"question": question, "answer": answer}),
                     Ok(None) => json!({"question": question}),
                     Err(error) => json!({"question": question, "error": error}),

@@ -42,12 +42,12 @@ pub(super) struct Invocation<'a> {
     pub(super) entry: &'static str,
     pub(super) log_stream: &'a str,
     pub(super) traceparent: Option<&'a str>,
-    pub(super) oracle: Option<&'a dyn Oracle>,
+    pub(super) callbacks: Option<&'a dyn Callbacks>,
 }
 
 /// Answers what a handler asks in the middle of a call.
 #[async_trait]
-pub(super) trait Oracle: Sync {
+pub(super) trait Callbacks: Sync {
     async fn answer(&self, kind: &str, about: &Value) -> Result<Option<Value>, String>;
 }
 
@@ -62,7 +62,7 @@ impl<'a> Invocation<'a> {
             entry,
             log_stream,
             traceparent: None,
-            oracle: None,
+            callbacks: None,
         }
     }
 

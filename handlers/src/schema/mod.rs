@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub(crate) use self::checked::{Checked, ENGINE_PROPERTIES};
 pub use self::resource::ResourceSchema;
-pub use self::types::whole_number;
+pub use self::types::{stringified, whole_number};
 use crate::result;
 
 /// A JSON Schema for a resource's properties.

@@ -29,6 +29,16 @@ pub fn whole_number(value: &Value) -> Option<u64> {
     whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
+/// Turns numbers and booleans into strings at any depth, as CloudFormation does before it sends properties.
+pub fn stringified(value: &Value) -> Value {
+    match value {
+        Value::Bool(_) | Value::Number(_) => value.to_string().into(),
+        Value::Array(items) => items.iter().map(stringified).collect(),
+        Value::Object(entries) => entries.iter().map(|(key, value)| (key, stringified(value))).collect(),
+        other => other.clone(),
+    }
+}
+
 /// What converting values can do about some errors.
 #[derive(Default)]
 struct Repair {

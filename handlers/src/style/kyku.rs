@@ -9,7 +9,7 @@ use stackhand_protocol::{Object, Outcome, RequestType, fields};
 
 use super::Adapter;
 use crate::Call;
-use crate::runtime::{Fault, Invocation, Oracle, Runtime};
+use crate::runtime::{Callbacks, Fault, Invocation, Runtime};
 use crate::transcript::{Transcript, spellings};
 use crate::{lock, result};
 
@@ -33,7 +33,7 @@ impl Adapter for Kyku {
             "handlerId": fields::required_text(call.properties(), "handlerId").map_err(|error| format!("The property {error}"))?,
             "context": state.context()?,
         });
-        let invocation = Invocation { oracle: Some(&state), ..Invocation::of(call, event) };
+        let invocation = Invocation { callbacks: Some(&state), ..Invocation::of(call, event) };
         let applied = runtime.invoke(invocation, transcript).await?;
         if is_delete {
             return Ok(Outcome::done());
@@ -64,7 +64,7 @@ struct State<'a> {
     secrets: Mutex<Secrets>,
 }
 
-/// What a call has had in the clear. It comes back unmarked, whole or in parts.
+/// The secrets that were decrypted for a call. The handler may return them unmarked, whole or inside other text.
 #[derive(Default)]
 struct Secrets {
     whole: Vec<Value>,
@@ -177,7 +177,7 @@ impl State<'_> {
 }
 
 #[async_trait]
-impl Oracle for State<'_> {
+impl Callbacks for State<'_> {
     async fn answer(&self, kind: &str, about: &Value) -> Result<Option<Value>, String> {
         if kind == "hide" {
             self.note_secret(about);

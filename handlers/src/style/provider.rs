@@ -125,7 +125,7 @@ impl Provider {
         let why = self.schema.needs_replacement(old, new)?;
         let is_needed = match call.callback_context() {
             Some(earlier) => earlier.get("Action").is_some_and(|action| action == "CREATE"),
-            // The rollback of a failed replacement asks for what the resource still is.
+            // The rollback of a failed replacement is an Update to the values that the resource still has.
             None => match self.read(call.physical_id()?).await {
                 Ok(Some(live)) => !self.schema.has_new_create_only_values(old, new, &live),
                 _ => true,
@@ -215,7 +215,7 @@ impl Provider {
             // the ledger would fall back on the one from an earlier IN_PROGRESS.
             _ if code == "AlreadyExists" => Outcome::failed(transcript.mask(&reason(&progress)))
                 .with_id(call.physical_id().map_or_else(|| call.subject().failed_create_id(), str::to_owned)),
-            // Only what this request built is named.
+            // The id is given only if this request built the resource, since a rollback deletes it.
             _ => Outcome::Failed {
                 reason: transcript.mask(&reason(&progress)),
                 physical_id: begun.or_else(|| self.schema.id_of(model).filter(|_| code == "NotStabilized")),

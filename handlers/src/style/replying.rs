@@ -13,7 +13,7 @@ use crate::runtime::{Fault, Function, Invocation, Runtime, SHARED_LOG_STREAM};
 use crate::transcript::Transcript;
 use crate::{Settings, Style, result};
 
-/// How long a handler may go on after its reply, which the stack is kept waiting for.
+/// How long a handler may keep running after it has replied. Its reply is held back meanwhile.
 const AFTER_REPLY: Duration = Duration::from_secs(10);
 const NO_REPLY: &str = "The handler finished without sending a reply to its ResponseURL \
     (one that returns its result needs the style \"plain\" or \"cdk\")";
@@ -111,7 +111,7 @@ impl Adapter for Replying {
             Outcome::Failed { reason, physical_id, .. } => {
                 physical_id
                     .take_if(|id| id == log_stream || id == SHARED_LOG_STREAM || self.is_invented(call, id));
-                // The worker's log stands where the log stream was.
+                // The usual reason points to a CloudWatch log stream, but here the output is in the worker's log.
                 if reason.is_empty() || reason.starts_with("See the details in CloudWatch Log Stream") {
                     *reason = result::see_the_log(call);
                 }

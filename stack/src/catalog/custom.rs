@@ -1,12 +1,11 @@
-//! Custom resources, whose properties belong to their handler but for a few.
+//! Custom resources. Only the properties that the engine itself reads are checked.
 
 use stackhand_handlers::schema::pointer;
-use stackhand_handlers::schema::whole_number;
+use stackhand_handlers::schema::{stringified, whole_number};
 use stackhand_protocol::{Dialect, ServiceToken};
 
 use super::Findings;
 use crate::template::Resolved;
-use crate::value;
 
 const ROS_PROPERTIES: [&str; 4] = ["ServiceToken", "Parameters", "Timeout", "HttpConfig"];
 
@@ -27,7 +26,7 @@ pub(super) fn is_custom(resource_type: &str, dialect: Dialect) -> Result<bool, S
     Ok(true)
 }
 
-/// Returns the seconds that the handler has.
+/// Returns the request's timeout in seconds.
 pub(super) fn check(properties: &mut Resolved, dialect: Dialect, findings: &mut Findings) -> u64 {
     check_token(properties, findings);
     let timeout = match dialect {
@@ -36,7 +35,7 @@ pub(super) fn check(properties: &mut Resolved, dialect: Dialect, findings: &mut 
             "/Timeout"
         }
         Dialect::CloudFormation => {
-            properties.value = value::stringified(&properties.value);
+            properties.value = stringified(&properties.value);
             "/ServiceTimeout"
         }
     };

@@ -164,7 +164,7 @@ impl Catalog {
         }
     }
 
-    /// What takes `live` to `wanted`. The error says why nothing can.
+    /// The action that changes `live` into `wanted`. The error says why that change is not allowed.
     pub(crate) fn action(&self, live: &Instance, wanted: &Checked) -> Result<Action, String> {
         let (old, new) = (&live.spec, &wanted.spec);
         if old.resource_type != new.resource_type {

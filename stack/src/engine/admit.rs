@@ -11,7 +11,7 @@ use super::{APPLIED, Engine, Error, Result, blocking, invalid, no_stack};
 use crate::addons;
 use crate::api::{Addons, Apply, Destroy, Plan, Problem, Problems, Started, Status};
 use crate::catalog::{Catalog, Schema, Stubs, is_type_name};
-use crate::machine::{Machine, Target};
+use crate::machine::{Desired, Machine};
 use crate::plan::plan;
 use crate::state::{Definition, Head, Live, Records};
 use crate::template::{Blueprint, Identity, Template};
@@ -21,16 +21,16 @@ struct Prepared {
     head: Head,
     records: Records,
     definition: Definition,
-    target: Target,
+    desired: Desired,
     plan: Plan,
 }
 
 impl Engine {
     pub(crate) async fn plan(&self, name: &str, apply: Apply, refresh: bool) -> Result<Plan> {
-        let Prepared { head, records, target, mut plan, .. } =
+        let Prepared { head, records, desired, mut plan, .. } =
             self.prepare(name, self.head(name).await?, apply).await?;
         if refresh {
-            self.add_drift(&mut plan, &head.identity, &records, &target.catalog).await;
+            self.add_drift(&mut plan, &head.identity, &records, &desired.catalog).await;
         }
         Ok(plan)
     }
@@ -46,12 +46,12 @@ impl Engine {
         {
             return Err(Error::PartlyDestroyed(name.to_owned()));
         }
-        // An earlier stack of this name keeps its events only until now.
+        // The events of a destroyed stack of this name are deleted now.
         let forget = if old.is_none() { events_after } else { 0 };
-        let Prepared { head, records, definition, target, plan } = self.prepare(name, old, apply).await?;
+        let Prepared { head, records, definition, desired, plan } = self.prepare(name, old, apply).await?;
         let applied = self.applied(&head.identity).await?;
         let mut machine =
-            Machine::new(Head { last_event: events_after, ..head }, records, Ok(target), applied);
+            Machine::new(Head { last_event: events_after, ..head }, records, Ok(desired), applied);
         machine.apply();
         let stack = Writer::start(self, machine, version, Some(definition)).await?;
         self.store().tidy_stack(name, forget).await.ok();
@@ -108,7 +108,7 @@ impl Engine {
                 limits,
             )?;
             let plan = plan(&blueprint, &catalog, &records)?;
-            Ok(Prepared { head, records, definition, target: Target { blueprint, catalog }, plan })
+            Ok(Prepared { head, records, definition, desired: Desired { blueprint, catalog }, plan })
         };
         blocking(check).await?.map_err(invalid)
     }
@@ -169,7 +169,7 @@ impl Engine {
         {
             self.check_fallback(fallback, addons, &usual).await?;
         }
-        // An environment's addons may read from any stack, and go only with the environment's.
+        // An environment's addons may read from any parent, but are destroyed only with the environment's stack.
         let owner =
             parent.as_ref().filter(|_| addons.name.is_some()).map(|parent| parent.identity.name.clone());
         (head.owner, head.workload) = (Some(owner.unwrap_or(usual)), addons.name.clone());
@@ -197,7 +197,8 @@ impl Engine {
         Ok(())
     }
 
-    /// A stack that has only the workload's name stands for it in one environment, since its addons go with it.
+    /// A parent that was found by the workload's bare name may own addons of one App and Env only,
+    /// since destroying it destroys them.
     async fn check_fallback(&self, parent: &str, addons: &Addons, usual: &str) -> Result<()> {
         let mut owned = self.list().await?.into_iter().filter(|stack| stack.owner.as_deref() == Some(parent));
         let ours = (Some(&addons.app), Some(&addons.env));
@@ -256,7 +257,7 @@ fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
     Ok(name)
 }
 
-/// An apply to another's stack would delete all that is in it.
+/// Refuses an apply to a stack that holds other addons or a plain template, whose resources it would delete.
 fn check_same_addons(head: &Head, addons: Option<&Addons>) -> Result<()> {
     let (app, env) = addons.map(|addons| (addons.app.as_str(), addons.env.as_str())).unzip();
     let workload = addons.and_then(|addons| addons.name.as_deref());

@@ -17,17 +17,17 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::error::Error;
-use crate::api::{self, Details, Event, Output, Problems};
+use crate::api::{self, Details, Output, Problems, StackEvent};
 use crate::outputs;
 use crate::state::{Head, Records, Summary};
 
 // The keys of a stack's parts in the store.
 const RESOURCE: &str = "resource/";
-const TARGET: &str = "target";
+const DESIRED: &str = "target";
 const APPLIED: &str = "applied";
 const SUMMARY: &str = "summary";
 
-/// How soon the commits of another process are noticed. This process's own wake their waiters.
+/// How soon the commits of another process are noticed. A commit in this process wakes its waiters at once.
 const RECHECK: Duration = Duration::from_millis(500);
 const EVENTS_A_PAGE: usize = 1000;
 
@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// What a long-lived dispatcher does in the background, until it stops.
-    pub async fn keep_up(self) {
+    pub async fn run_upkeep(self) {
         let reseal = async {
             loop {
                 match self.store().reseal_stacks().await {
@@ -102,8 +102,8 @@ impl Engine {
         Ok(if with_secrets { outputs } else { outputs::masked(outputs) })
     }
 
-    /// Waits up to `limit` for there to be any. A destroyed stack still has its events.
-    pub(crate) async fn events(&self, name: &str, after: i64, limit: Duration) -> Result<Vec<Event>> {
+    /// Waits up to `limit` for events later than `after`. A destroyed stack still has its events.
+    pub(crate) async fn events(&self, name: &str, after: i64, limit: Duration) -> Result<Vec<StackEvent>> {
         self.store().stack::<Head>(name).await?.ok_or_else(|| no_stack(name))?;
         let (mut commits, began) = (self.commits.subscribe(), Instant::now());
         loop {

@@ -11,9 +11,9 @@ use stackhand_protocol::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{APPLIED, Engine, Error, RECHECK, RESOURCE, Result, SUMMARY, TARGET, blocking};
-use crate::api::{self, Destroy, Event, Status};
-use crate::machine::{Answer, Machine, Target};
+use super::{APPLIED, DESIRED, Engine, Error, RECHECK, RESOURCE, Result, SUMMARY, blocking};
+use crate::api::{self, Destroy, StackEvent, Status};
+use crate::machine::{Answer, Desired, Machine};
 use crate::state::{Definition, Head, Phase, Step};
 use crate::template::Identity;
 
@@ -28,7 +28,7 @@ pub(super) struct Writer {
     definition: Option<Definition>,
     /// Committed, and not sent yet.
     steps: Vec<(String, Step)>,
-    /// The store's time at a moment of ours.
+    /// The store's time, and this process's when that was read.
     clock: (Timestamp, Instant),
 }
 
@@ -41,7 +41,7 @@ impl Writer {
         definition: Option<Definition>,
     ) -> Result<api::Stack> {
         // The answers to an interrupted apply are still to come, and may repeat its secrets.
-        if let Some(interrupted) = engine.blueprint(&machine.head.identity, TARGET).await? {
+        if let Some(interrupted) = engine.blueprint(&machine.head.identity, DESIRED).await? {
             machine.keep_secret(interrupted.secrets());
         }
         let clock = (engine.store().now().await?, Instant::now());
@@ -67,7 +67,7 @@ impl Writer {
                     engine.store().tidy_stack(&name, self.machine.head.last_event - EVENTS_KEPT).await,
                 );
             };
-            // The commit may or may not have happened, so the store says how to go on.
+            // The last commit may or may not have happened, so the run resumes from what the store has.
             tracing::warn!(stack = name, %error, "the writer lost its stack");
             let retry = async {
                 while engine.resume(&name).await.is_err_and(|error| error.is_transient()) {
@@ -146,12 +146,12 @@ impl Writer {
             }
         }
         for event in effects.events {
-            commit.event(event.sequence, &Event { time: now.to_string(), ..event });
+            commit.event(event.sequence, &StackEvent { time: now.to_string(), ..event });
         }
         effects.summary.iter().for_each(|summary| commit.put(SUMMARY, summary));
         match &self.definition {
-            _ if head.run.is_none() => commit.remove(TARGET),
-            Some(definition) if is_first => commit.put(TARGET, definition),
+            _ if head.run.is_none() => commit.remove(DESIRED),
+            Some(definition) if is_first => commit.put(DESIRED, definition),
             _ => {}
         }
         match &self.definition {
@@ -159,7 +159,8 @@ impl Writer {
             Some(definition) if effects.applied => commit.put(APPLIED, definition),
             _ => {}
         }
-        // A commit that is cut short has taken its effects with it, so no later one may succeed.
+        // The effects are no longer in the machine. If this commit fails or is dropped, the version stays
+        // at -1, so that no later commit goes through without them.
         let version = std::mem::replace(&mut self.version, -1);
         if version < 0 || !commit.write(head, version, head.run.as_ref().map(|_| now + lease)).await? {
             return Err(Error::Busy(head.identity.name.clone()));
@@ -205,25 +206,25 @@ impl Engine {
     async fn resume(&self, name: &str) -> Result<()> {
         let (head, version) = self.unheld(name).await?;
         let Some(head) = head.filter(|head| head.run.is_some()) else { return Ok(()) };
-        let definition = self.store().stack_part::<Definition>(name, TARGET).await?;
-        let target = match definition.clone() {
-            Some(definition) => match self.target(definition, head.identity.clone()).await {
+        let definition = self.store().stack_part::<Definition>(name, DESIRED).await?;
+        let desired = match definition.clone() {
+            Some(definition) => match self.desired(definition, head.identity.clone()).await {
                 Err(Error::InvalidTemplate(problems)) => Err(problems.to_string()),
-                target => Ok(target?),
+                desired => Ok(desired?),
             },
             None => Err("the stack has no template".to_owned()),
         };
         let applied = self.applied(&head.identity).await?;
-        let machine = Machine::new(head, self.records(name).await?, target, applied);
+        let machine = Machine::new(head, self.records(name).await?, desired, applied);
         Writer::start(self, machine, version, definition).await.map(drop)
     }
 
-    async fn target(&self, definition: Definition, identity: Identity) -> Result<Target> {
+    async fn desired(&self, definition: Definition, identity: Identity) -> Result<Desired> {
         let limits = self.limits();
         let (blueprint, definition) =
             blocking(move || (definition.blueprint(&identity, &limits), definition)).await?;
         let blueprint = blueprint.map_err(super::invalid)?;
-        Ok(Target { catalog: self.catalog(&blueprint.template, &definition).await?, blueprint })
+        Ok(Desired { catalog: self.catalog(&blueprint.template, &definition).await?, blueprint })
     }
 
     async fn destroy_and_wait(&self, name: &str) -> Result<()> {

@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 
 use stackhand_protocol::Object;
 
-use crate::api::{Event, Status};
+use crate::api::{StackEvent, Status};
 use crate::catalog::Catalog;
 use crate::graph::Schedule;
 use crate::secrets::Secrets;
@@ -33,7 +33,7 @@ pub(crate) struct Machine {
     pub(crate) head: Head,
     pub(crate) records: Records,
     /// What an apply is to build, or why its stored definition is no longer valid.
-    target: Result<Target, String>,
+    desired: Result<Desired, String>,
     /// The blueprint of the last apply that succeeded, whose outputs hold after a rollback.
     applied: Option<Blueprint>,
     /// The values of the secret parameters, old and new.
@@ -44,20 +44,21 @@ pub(crate) struct Machine {
     effects: Effects,
 }
 
-pub(crate) struct Target {
+/// The state that an apply is to reach.
+pub(crate) struct Desired {
     pub(crate) blueprint: Blueprint,
     pub(crate) catalog: Catalog,
 }
 
-/// What transitions have done. All of it must be committed before any of the steps is sent.
+/// What the machine has changed since the last commit. It must be committed before any of `steps` is sent.
 #[derive(Default)]
 pub(crate) struct Effects {
-    /// The records that changed or went.
+    /// The logical ids whose records changed or were removed.
     pub(crate) changed: BTreeSet<String>,
-    /// Without their times.
-    pub(crate) events: Vec<Event>,
+    /// The writer adds their times.
+    pub(crate) events: Vec<StackEvent>,
     pub(crate) summary: Option<Summary>,
-    /// Whether the target has become the applied definition.
+    /// Whether the apply has succeeded, so that its definition is now the applied one.
     pub(crate) applied: bool,
     pub(crate) steps: Vec<(String, Step)>,
 }
@@ -80,7 +81,7 @@ pub(crate) enum Answer {
 enum Visit {
     Done,
     Started,
-    /// Those that wait for it must not go on.
+    /// The resource failed, so the resources that wait for it are not visited.
     Stuck,
 }
 
@@ -89,26 +90,26 @@ impl Machine {
     pub(crate) fn new(
         head: Head,
         records: Records,
-        target: Result<Target, String>,
+        desired: Result<Desired, String>,
         applied: Option<Blueprint>,
     ) -> Self {
         let pending =
             records.iter().filter_map(|(name, record)| Some((name.clone(), record.pending.clone()?)));
         let effects = Effects { steps: pending.collect(), ..Effects::default() };
         let mut secrets = Secrets::default();
-        for blueprint in target.iter().map(|target| &target.blueprint).chain(&applied) {
+        for blueprint in desired.iter().map(|desired| &desired.blueprint).chain(&applied) {
             secrets.add(blueprint.secrets());
         }
         let in_flight = effects.steps.len();
-        Self { head, records, target, applied, secrets, schedule: None, in_flight, effects }
+        Self { head, records, desired, applied, secrets, schedule: None, in_flight, effects }
     }
 
     pub(crate) fn keep_secret(&mut self, secrets: Secrets) {
         self.secrets.add(secrets);
     }
 
-    /// Starts an apply. One that was interrupted on its way forward goes on toward the new target;
-    /// one that was past that finishes first.
+    /// Starts an apply. An apply that was interrupted in its forward phase goes on toward the new
+    /// template. One that was in a later phase finishes first.
     pub(crate) fn apply(&mut self) {
         match &mut self.head.run {
             Some(run) => {
@@ -132,14 +133,14 @@ impl Machine {
     /// Tells how the destroy of the addons stack `name` goes, which comes before this stack's own.
     pub(crate) fn report_addons(&mut self, name: &str, status: Status, reason: Option<String>) {
         let (logical_resource_id, resource_type) = (Some(name.to_owned()), Some("addons".to_owned()));
-        self.emit(Event { status, logical_resource_id, resource_type, reason, ..Event::default() });
+        self.emit(StackEvent { status, logical_resource_id, resource_type, reason, ..StackEvent::default() });
     }
 
     pub(crate) fn phase(&self) -> Option<Phase> {
         self.head.run.as_ref().map(|run| run.phase)
     }
 
-    /// Goes as far as it can without another answer.
+    /// Visits resources and ends phases, until the run is over or has to wait for an answer.
     pub(crate) fn advance(&mut self) {
         while let Some(phase) = self.phase() {
             if self.schedule.is_none() && self.in_flight > 0 {
@@ -166,7 +167,7 @@ impl Machine {
                     Visit::Done => schedule.finish(&name),
                     Visit::Started | Visit::Stuck => {}
                 },
-                // Leftovers of different templates may depend on each other both ways.
+                // Resources left by different templates may form a cycle of dependencies.
                 None if self.in_flight == 0 && !has_failed && schedule.break_cycle() => {}
                 None => return self.in_flight == 0,
             }
@@ -195,12 +196,12 @@ impl Machine {
     /// Sets the stack's status.
     fn announce(&mut self, status: Status, reason: Option<String>) {
         (self.head.status, self.head.reason) = (status, reason.clone());
-        self.emit(Event { status, reason, ..Event::default() });
+        self.emit(StackEvent { status, reason, ..StackEvent::default() });
     }
 
-    fn emit(&mut self, event: Event) {
+    fn emit(&mut self, event: StackEvent) {
         self.head.last_event += 1;
-        self.effects.events.push(Event { sequence: self.head.last_event, ..event });
+        self.effects.events.push(StackEvent { sequence: self.head.last_event, ..event });
     }
 
     /// Makes the forward phase stop, and roll back when its requests have been answered.

@@ -15,7 +15,7 @@ impl Machine {
         let records = self.records.iter();
         match phase {
             Phase::Forward => {
-                let graph = self.target.iter().flat_map(|target| &target.blueprint.graph);
+                let graph = self.desired.iter().flat_map(|desired| &desired.blueprint.graph);
                 Schedule::forward(graph.map(|(name, needs)| (name, needs.iter().collect())))
             }
             // A rollback is an update to the old template, so it goes in that template's order.
@@ -62,11 +62,11 @@ impl Machine {
     }
 
     fn end_forward(&mut self) {
-        let summary = match (self.head.run.as_ref().and_then(|run| run.failure.clone()), &self.target) {
+        let summary = match (self.head.run.as_ref().and_then(|run| run.failure.clone()), &self.desired) {
             (Some(failure), _) => Err(failure),
             (None, Err(invalid)) => Err(invalid.clone()),
-            (None, Ok(target)) => {
-                outputs::summarise(&Live { records: &self.records, blueprint: &target.blueprint })
+            (None, Ok(desired)) => {
+                outputs::summarise(&Live { records: &self.records, blueprint: &desired.blueprint })
                     .map_err(|problem| problem.to_string())
             }
         };
@@ -85,10 +85,11 @@ impl Machine {
         }
     }
 
-    /// From here there is no way back: what has left the template is retired.
+    /// Retires the resources that have left the template. After this the apply cannot roll back.
     fn commit(&mut self, summary: Summary) {
-        let stays =
-            |name: &str| self.target.as_ref().is_ok_and(|target| target.blueprint.graph.contains_key(name));
+        let stays = |name: &str| {
+            self.desired.as_ref().is_ok_and(|desired| desired.blueprint.graph.contains_key(name))
+        };
         for (name, record) in &mut self.records {
             let removed = record.live.take_if(|_| !stays(name));
             if record.undo.take().is_some() || removed.is_some() {
@@ -127,7 +128,7 @@ impl Machine {
         for (name, record) in &mut self.records {
             record.undo = None;
             let live = record.live.take();
-            // One resource gets one Delete, under the live one's policy.
+            // A retired instance with the live one's id is the same resource. It gets one Delete, under the live one's policy.
             record
                 .retired
                 .retain(|retired| live.as_ref().is_none_or(|live| !live.is_same(&retired.instance)));

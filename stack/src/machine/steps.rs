@@ -3,7 +3,7 @@
 use stackhand_protocol::{Object, RequestType};
 
 use super::{Answer, Machine, Visit};
-use crate::api::{Event, Status};
+use crate::api::{StackEvent, Status};
 use crate::secrets::Secrets;
 use crate::state::{Instance, Kind, Phase, Record, Retired, Spec, Step};
 use crate::template::Policy;
@@ -46,7 +46,7 @@ impl Machine {
                 self.edit(name).fail(step.request_type, Instance { unsure: true, ..left }, sent, phase);
                 self.fail(format!("{name}: {}", event.reason.as_deref().unwrap_or_default()));
                 self.report(name, event);
-                // A rollback restores all that it can.
+                // One failure does not stop a rollback: it restores the other resources.
                 phase == Some(Phase::Rollback)
             }
         };
@@ -79,7 +79,7 @@ impl Machine {
         }
     }
 
-    /// A failure may quote any of them: its handler may be a function with a secret of its own.
+    /// Every secret in the stack. A failure's reason may quote any, since its handler may be a function of the stack.
     pub(super) fn all_secrets(&self) -> Secrets {
         let mut secrets = self.secrets.clone();
         for record in self.records.values() {
@@ -90,9 +90,9 @@ impl Machine {
     }
 
     /// Emits an event of a resource.
-    pub(super) fn report(&mut self, name: &str, event: Event) {
+    pub(super) fn report(&mut self, name: &str, event: StackEvent) {
         let record = self.edit(name);
-        // The Delete of a replacement's other half says nothing of the one that lives.
+        // Deleting a replaced instance must not give the live one a DELETE status.
         let is_delete =
             matches!(event.status, Status::DeleteInProgress | Status::DeleteComplete | Status::DeleteSkipped);
         if record.live.is_none() || !is_delete {
@@ -100,7 +100,7 @@ impl Machine {
         } else if !record.live.as_ref().is_some_and(|live| live.unsure) {
             (record.status, record.reason) = (Status::UpdateComplete, None);
         }
-        self.emit(Event { logical_resource_id: Some(name.to_owned()), ..event });
+        self.emit(StackEvent { logical_resource_id: Some(name.to_owned()), ..event });
     }
 }
 
@@ -158,12 +158,12 @@ fn event(
     physical_id: Option<&String>,
     reason: Option<String>,
     mut secrets: Secrets,
-) -> Event {
+) -> StackEvent {
     secrets.add(Secrets::of(step.spec.secret_values()));
     step.current.iter().for_each(|current| secrets.add(current.secrets()));
     let scrub = |text: String| secrets.scrub(&text);
     let is_stub = step.spec.kind == Kind::Stub;
-    Event {
+    StackEvent {
         status,
         resource_type: Some(step.spec.resource_type.clone()),
         physical_resource_id: physical_id
@@ -172,6 +172,6 @@ fn event(
             .map(scrub),
         request_id: (!is_stub).then(|| step.request_id.clone()),
         reason: reason.map(scrub).or(is_stub.then(|| "stubbed".to_owned())),
-        ..Event::default()
+        ..StackEvent::default()
     }
 }

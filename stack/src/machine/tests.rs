@@ -3,7 +3,7 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Value, json};
 use stackhand_protocol::{RequestType, Timestamp};
 
-use super::{Answer, Machine, Target};
+use super::{Answer, Desired, Machine};
 use crate::api::{Action, Status};
 use crate::catalog::stub_id;
 use crate::plan::plan;
@@ -31,10 +31,10 @@ struct World {
 impl World {
     fn machine(&self, template: &str) -> Machine {
         let build = |text: &str| blueprint(text, &json!({})).unwrap();
-        let target = Target { blueprint: build(template), catalog: catalog() };
-        let new = || Head::new(target.blueprint.identity.clone(), Timestamp::from_millis(0));
+        let desired = Desired { blueprint: build(template), catalog: catalog() };
+        let new = || Head::new(desired.blueprint.identity.clone(), Timestamp::from_millis(0));
         let head = self.stored.as_ref().map_or_else(new, |head| serde_json::from_str(head).unwrap());
-        Machine::new(head, self.stored_records(), Ok(target), self.applied.as_deref().map(build))
+        Machine::new(head, self.stored_records(), Ok(desired), self.applied.as_deref().map(build))
     }
 
     fn stored_records(&self) -> Records {

@@ -3,7 +3,7 @@
 use stackhand_protocol::RequestType;
 
 use super::{Machine, Visit};
-use crate::api::{Action, Event, Status};
+use crate::api::{Action, StackEvent, Status};
 use crate::problem::Problems;
 use crate::state::{Live, Phase, Record, Retired, Spec, Undo};
 use crate::template::Policy;
@@ -37,7 +37,10 @@ impl Machine {
                 let reason = self.all_secrets().scrub(&reason);
                 let exists = self.records.get(name).is_some_and(|record| record.live.is_some());
                 let status = if exists { Status::UpdateFailed } else { Status::CreateFailed };
-                self.report(name, Event { status, reason: Some(reason.clone()), ..Event::default() });
+                self.report(
+                    name,
+                    StackEvent { status, reason: Some(reason.clone()), ..StackEvent::default() },
+                );
                 self.fail(reason);
                 return Visit::Stuck;
             }
@@ -71,16 +74,16 @@ impl Machine {
     }
 
     fn decide(&self, name: &str) -> Result<(Spec, Action, bool), String> {
-        let target = self.target.as_ref().map_err(String::clone)?;
-        let others = Live { records: &self.records, blueprint: &target.blueprint };
-        let checked = target.catalog.check(&target.blueprint, name, &others);
+        let desired = self.desired.as_ref().map_err(String::clone)?;
+        let others = Live { records: &self.records, blueprint: &desired.blueprint };
+        let checked = desired.catalog.check(&desired.blueprint, name, &others);
         let checked = checked
             .map_err(|Problems(all)| all.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))?;
         let action = match self.records.get(name).and_then(|record| record.live.as_ref()) {
-            Some(live) => target.catalog.action(live, &checked).map_err(|why| format!("{name}: {why}"))?,
+            Some(live) => desired.catalog.action(live, &checked).map_err(|why| format!("{name}: {why}"))?,
             None => Action::Create,
         };
-        let deletes_first = target.catalog.deletes_first(&checked.spec);
+        let deletes_first = desired.catalog.deletes_first(&checked.spec);
         Ok((checked.spec, action, deletes_first))
     }
 
@@ -98,7 +101,7 @@ impl Machine {
         };
         let old = match record.live.take() {
             Some(live) if live.is_same(&before) => Some(live),
-            // A replacement is undone by going back to the old half and deleting the new one.
+            // A replacement is undone by making the old instance live again, and deleting the new one.
             new => {
                 let old = record.retired.iter().position(|retired| retired.instance.is_same(&before));
                 let old = old.map(|index| record.retired.remove(index).instance);
@@ -115,7 +118,7 @@ impl Machine {
                 record.live = Some(old.clone());
                 self.start(name, RequestType::Update, before.spec, Some(old))
             }
-            // It was deleted to make room. What took its place must go before it can come back.
+            // The old instance was deleted first. Its replacement must be deleted before it can be created again.
             None => match record.retired.last().map(|retired| retired.instance.clone()) {
                 Some(new) => {
                     record.undo = Some(Undo { before: Some(before) });
@@ -139,12 +142,12 @@ impl Machine {
             }
             record.retired.pop();
             if !is_live {
-                let event = Event {
+                let event = StackEvent {
                     status: Status::DeleteSkipped,
                     resource_type: Some(instance.spec.resource_type.clone()),
                     physical_resource_id: Some(instance.shown_id()),
                     reason: Some("retained".to_owned()),
-                    ..Event::default()
+                    ..StackEvent::default()
                 };
                 self.report(name, event);
             }

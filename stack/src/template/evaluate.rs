@@ -3,7 +3,7 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
-use stackhand_handlers::schema::pointer;
+use stackhand_handlers::schema::{pointer, stringified};
 use stackhand_protocol::Object;
 
 use super::blueprint::Blueprint;
@@ -229,7 +229,7 @@ impl Evaluation<'_> {
                 found.clone()
             }
             Function::Base64 => BASE64.encode(&*text(&values[0], "what Fn::Base64 encodes", at)?).into(),
-            Function::Equals => (value::stringified(&values[0]) == value::stringified(&values[1])).into(),
+            Function::Equals => (stringified(&values[0]) == stringified(&values[1])).into(),
             Function::And => truths()?.into_iter().all(|holds| holds).into(),
             Function::Or => truths()?.contains(&true).into(),
             Function::Not => truths()?.contains(&false).into(),

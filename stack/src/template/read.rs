@@ -38,7 +38,7 @@ pub(crate) fn read(file: &File, limits: &Limits) -> Result<Node, Problem> {
     root.ok_or_else(|| start.problem("the file is empty"))
 }
 
-/// The parser stumbles some way after these, and says only what it expected.
+/// Names common mistakes. The parser fails some way after them, and says only what it expected.
 fn with_hint(mut problem: Problem, text: &str) -> Problem {
     let upto = problem.position.as_ref().map_or(0, |position| position.line);
     let hint =

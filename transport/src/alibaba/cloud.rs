@@ -22,7 +22,7 @@ impl Cloud {
         Ok(Self { credentials: Credentials::new(&settings, variable)?, settings, http: Http::pooled() })
     }
 
-    /// The error for a call that was signed with `key`. A bad key is a passing fault if a role gives the next.
+    /// The error for a call that was signed with `key`. A rejected key is worth a retry if a role can give a new one.
     pub(super) fn error(&self, what: &str, status: StatusCode, fault: &Fault, key: &Key) -> Error {
         let error = fault.error(what, status, key.token.as_ref().map(|token| token.expose()));
         if fault.blames_key() && self.credentials.replace(key) {

@@ -19,7 +19,7 @@ pub(super) struct Key {
 pub(super) enum Credentials {
     Fixed(Arc<Key>),
     Role(Arc<Session>),
-    /// No fault until an Alibaba Cloud token is used.
+    /// None were found. That is an error only once a call needs a key.
     Absent(Error),
 }
 

@@ -57,7 +57,7 @@ impl Cloud {
     }
 }
 
-/// Its keys come from service tokens, which callers choose, so it starts afresh when it is full.
+/// A cache that is emptied when it is full, since its keys come from service tokens, which callers choose.
 pub(super) struct Cache<K, V>(Mutex<HashMap<K, Arc<V>>>);
 
 impl<K, V> Default for Cache<K, V> {

@@ -19,7 +19,7 @@ const WRONG_CREDENTIALS: [&str; 7] = [
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];
-/// Parts of the codes that blame the caller, and yet pass with time.
+/// Parts of the codes of client errors that are still worth a retry.
 const PASSING: [&str; 6] = ["Throttl", "TooManyRequests", "OverLimit", "Expired", "Conflict", "NotReady"];
 
 /// An error that a service returned, for a call or for one entry of a batch.

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use crate::named::{self, DELIVERY_LIMIT};
 use crate::{Attributes, Depth, Error, Message, lock};
 
-/// Nobody need read dead letters, so the oldest make way past either bound.
+/// Dead letters may never be read, so the oldest are dropped when their count or their size passes its bound.
 const MAX_DEAD_LETTERS: usize = 1000;
 const MAX_DEAD_BYTES: usize = 64 << 20;
 

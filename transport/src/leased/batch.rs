@@ -18,7 +18,7 @@ pub(crate) struct BatchLimits {
     pub(crate) entries: usize,
     /// An entry that is larger than this goes alone.
     pub(crate) bytes: usize,
-    /// How long an entry waits for company.
+    /// How long an entry waits for others to join its batch.
     pub(crate) linger: Duration,
 }
 

@@ -16,7 +16,7 @@ use crate::driven::{self, Answer};
 use crate::window::Slot;
 use crate::{Delivery, Error, Settle, dead_letter};
 
-/// The reply has gone by the time of a delete, so only a slot waits for this.
+/// How long a delete waits to share a batch. The reply has been sent by then, so this delays only a slot.
 const DELETE_LINGER: Duration = Duration::from_millis(100);
 const HIDE_LINGER: Duration = Duration::from_millis(10);
 
@@ -45,7 +45,8 @@ impl Leases {
         Self { queue, hides, deletes, settling, epoch: Instant::now() }
     }
 
-    /// Between a quarter and half of the way through a lease, on a beat that lets renewals share calls.
+    /// Between a quarter and half of the way through a lease. Times are rounded to a common interval, so
+    /// that renewals share calls.
     fn renewal_time(&self, start: Instant, lease: Duration) -> Instant {
         let beat = (lease / 4).max(Duration::from_millis(1));
         let beats = (start - self.epoch).div_duration_f64(beat) as u32;
@@ -53,13 +54,13 @@ impl Leases {
     }
 }
 
-enum Outcome {
+enum Settlement {
     Delete,
     Release,
 }
 
 struct Order {
-    outcome: Outcome,
+    settlement: Settlement,
     answer: Answer<()>,
     _under_way: TaskTrackerToken,
 }
@@ -90,10 +91,10 @@ impl Held {
         delivery
     }
 
-    fn order(&mut self, outcome: Outcome) -> oneshot::Receiver<Result<(), Error>> {
+    fn order(&mut self, settlement: Settlement) -> oneshot::Receiver<Result<(), Error>> {
         let (answer, answered) = oneshot::channel();
         if let Some(orders) = self.orders.take() {
-            let _ = orders.send(Order { outcome, answer, _under_way: self.leases.settling.token() });
+            let _ = orders.send(Order { settlement, answer, _under_way: self.leases.settling.token() });
         }
         answered
     }
@@ -126,9 +127,9 @@ async fn keep(leases: Arc<Leases>, mut handle: String, lease: Duration, mut orde
         }
     };
     let Ok(order) = order else { return };
-    let settled = match order.outcome {
-        Outcome::Delete => leases.deletes.submit(handle, 0).await.flatten(),
-        Outcome::Release => leases.hides.submit((handle, Duration::ZERO), 0).await.flatten().map(drop),
+    let settled = match order.settlement {
+        Settlement::Delete => leases.deletes.submit(handle, 0).await.flatten(),
+        Settlement::Release => leases.hides.submit((handle, Duration::ZERO), 0).await.flatten().map(drop),
     };
     let _ = order.answer.send(settled);
 }
@@ -136,11 +137,11 @@ async fn keep(leases: Arc<Leases>, mut handle: String, lease: Duration, mut orde
 #[async_trait]
 impl Settle for Held {
     async fn ack(mut self: Box<Self>) -> Result<(), Error> {
-        self.order(Outcome::Delete).await.map_err(|_| driven::closed())?
+        self.order(Settlement::Delete).await.map_err(|_| driven::closed())?
     }
 
     async fn release(mut self: Box<Self>) -> Result<(), Error> {
-        self.order(Outcome::Release).await.map_err(|_| driven::closed())?
+        self.order(Settlement::Release).await.map_err(|_| driven::closed())?
     }
 
     async fn dead_letter(self: Box<Self>, reason: &str) -> Result<(), Error> {
@@ -157,6 +158,6 @@ impl Settle for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.order(Outcome::Release);
+        self.order(Settlement::Release);
     }
 }

@@ -24,7 +24,7 @@ const GATHER: Duration = Duration::from_millis(100);
 const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(250);
 /// How often to make contact while nothing is polled, so that health stays current.
 const IDLE_CHECK: Duration = Duration::from_secs(20);
-/// A refusal comes at once, so a poll that has lasted this long was let in.
+/// A refusal comes at once, so a poll that has lasted this long has permission to receive.
 const REFUSAL_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Poller {

@@ -11,9 +11,9 @@ use super::HttpConfig;
 use super::http::{Http, cause, is_transient, read_body};
 use crate::{Error, Message, Published, Publisher};
 
-/// ROS's fixed limit for a `sync` endpoint. Any other gets as long to accept.
+/// ROS's fixed limit for a `sync` endpoint. An asynchronous one gets as long to accept the request.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Well above a valid reply, so that the reply's own check can say what is too large in one that is not.
+/// Well above the size of a valid reply, so that an oversized one is read, and its own check names the fault.
 const MAX_RESPONSE_BYTES: usize = 64 * 1024;
 
 pub(super) struct Caller {

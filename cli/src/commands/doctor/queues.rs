@@ -49,7 +49,7 @@ async fn depth(transports: &Transports, queue: &ServiceToken) -> Result<Depth, E
     timeout(PATIENCE, transports.depth(queue)).await.unwrap_or_else(silence)
 }
 
-/// A broker that says "no such queue" has let us in.
+/// Asks for a queue that nobody declares. A broker that answers "no such queue" has accepted the credentials.
 async fn broker(transports: &Transports) -> Finding {
     let queue = ServiceToken::Queue("stackhand-doctor".to_owned());
     match depth(transports, &queue).await {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use reqwest::Method;
 use stackhand_protocol::Object;
 use stackhand_stack::api::{
-    Destroy, Details, Event, Events, Outputs, Plan, Problem, Stack, Stacks, Started, Status,
+    Destroy, Details, Events, Outputs, Plan, Problem, Stack, StackEvent, Stacks, Started, Status,
 };
 use stackhand_stack::outputs;
 use tokio::time::Instant;
@@ -118,7 +118,7 @@ impl Session {
                 self.outputs(&self.find(&stack).await?, format, reveal).await
             }
             Command::Events(stack) => {
-                let (name, mut events) = (self.find(&stack).await?, Vec::<Event>::new());
+                let (name, mut events) = (self.find(&stack).await?, Vec::<StackEvent>::new());
                 loop {
                     let page =
                         self.events(&name, events.last().map_or(0, |last| last.sequence), "0s").await?;
@@ -152,7 +152,7 @@ impl Session {
         self.client.call(self.client.request(Method::GET, &["stacks", name])).await
     }
 
-    async fn events(&self, name: &str, after: i64, wait: &str) -> Result<Vec<Event>> {
+    async fn events(&self, name: &str, after: i64, wait: &str) -> Result<Vec<StackEvent>> {
         let request = self.client.request(Method::GET, &["stacks", name, "events"]);
         Ok(self
             .client
@@ -161,7 +161,7 @@ impl Session {
             .events)
     }
 
-    /// A workload that has no stack of its name stands for its addons, if it has them in one environment.
+    /// The stack's name. If no stack has a workload's name, its addons are meant, provided that it has only one set.
     async fn find(&self, stack: &Name) -> Result<String> {
         let (name, all) = (stack.stack(), self.list().await?.stacks);
         let named = all.iter().find(|stack| stack.stack_name == name);

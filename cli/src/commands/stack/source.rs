@@ -83,7 +83,7 @@ impl Source {
 fn parameters(given: &[String]) -> Result<Object> {
     let mut parameters = Object::new();
     for pair in given {
-        // What lacks its = may be a secret, so it is not repeated.
+        // An argument with no = may be a secret value, so the error does not quote it.
         let (key, value) = pair.split_once('=').ok_or_else(|| bad_input("-p takes KEY=VALUE"))?;
         if parameters.insert(key.trim().to_owned(), value.into()).is_some() {
             return Err(bad_input(format!("the parameter {key} is given twice")));

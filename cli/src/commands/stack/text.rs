@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 use stackhand_protocol::redact::printable;
-use stackhand_stack::api::{Action, Change, Details, Difference, DriftStatus, Event, Output, Plan, Stack};
+use stackhand_stack::api::{
+    Action, Change, Details, Difference, DriftStatus, Output, Plan, Stack, StackEvent,
+};
 
 use crate::output;
 
@@ -63,7 +65,7 @@ fn difference(Difference { path, before, after }: &Difference) -> String {
     })
 }
 
-pub(super) fn event(stack: &str, event: &Event) -> String {
+pub(super) fn event(stack: &str, event: &StackEvent) -> String {
     let subject = event.logical_resource_id.as_deref().unwrap_or(stack);
     let kind = event.resource_type.as_deref().unwrap_or("stack");
     let detail = event.reason.as_deref().or(event.physical_resource_id.as_deref()).unwrap_or_default();

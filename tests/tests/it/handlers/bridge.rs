@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rehearse;
+use super::handler_test;
 use crate::support::{Sandbox, assert_has};
 
 const MAIN: &str = "\u{feff}[DEFAULT]\r\nQueue_URL: https://sqs.eu-west-1.amazonaws.com/123456789012/jobs\r\nshell = sh\r\n\r\n\
@@ -29,11 +29,13 @@ async fn a_bridges_files_give_queues_and_its_scripts_run_unchanged() {
     assert_eq!(checked["Queues"], json!(["arn:aws:sqs:eu-west-1:123456789012:jobs"]));
 
     let properties = r#"{"A": {"B": "é"}, "L": ["a", "b"]}"#;
-    let flat =
-        rehearse(&sandbox, &["--type", "Custom::Flat", "--properties", properties]).await.exited(0).json();
+    let flat = handler_test(&sandbox, &["--type", "Custom::Flat", "--properties", properties])
+        .await
+        .exited(0)
+        .json();
     assert_eq!(flat["Steps"][0]["Data"]["Seen"], "Create é [u'a', u'b']");
 
-    let whole = rehearse(&sandbox, &["--type", "Custom::Other"]).await.exited(1).json();
+    let whole = handler_test(&sandbox, &["--type", "Custom::Other"]).await.exited(1).json();
     assert_has(&whole["Steps"][0]["Reason"], "status 1: broke");
     assert_has(sandbox.read("cfn/event"), r#""RequestType":"Create""#);
 }
@@ -50,7 +52,7 @@ async fn a_section_without_an_action_is_named() {
 async fn a_script_that_reports_failure_and_exits_cleanly_is_not_quoted() {
     let sandbox = bridge(MAIN);
     sandbox.write("cfn/flat.sh", r#"echo canary >&2; echo '{"Status": "FAILED"}'"#);
-    let report = rehearse(&sandbox, &["--type", "Custom::Flat"]).await.exited(1).json();
+    let report = handler_test(&sandbox, &["--type", "Custom::Flat"]).await.exited(1).json();
     assert_has(&report["Steps"][0]["Reason"], "See the worker's log for RequestId");
     assert!(!report.to_string().contains("canary"), "{report}");
 }

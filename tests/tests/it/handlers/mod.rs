@@ -32,7 +32,7 @@ async fn create(sandbox: &Sandbox, properties: Value) -> Value {
     send(sandbox, "create", &properties.to_string(), &[]).await.json()
 }
 
-async fn rehearse(sandbox: &Sandbox, arguments: &[&str]) -> Output {
+async fn handler_test(sandbox: &Sandbox, arguments: &[&str]) -> Output {
     let own: &[&str] = if arguments.contains(&"--type") { &[] } else { &["--type", "Custom::X"] };
     sandbox.run(&[&["handler", "test", "-c", "s.toml", "--json"], own, arguments].concat()).await
 }

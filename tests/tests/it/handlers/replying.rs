@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Fleet, create, handler, rehearse};
+use super::{Fleet, create, handler, handler_test};
 use crate::support::assert_has;
 
 const LAMBDA: &str = "style = 'lambda'\nentry = 'index.handler'";
@@ -31,7 +31,7 @@ async fn crhelper_passes_its_life_cycle_in_a_pool_and_over_tls_under_awslambdari
     {
         let sandbox =
             handler(&format!("{keys}\n{REGION}"), &[("index.py", &CRHELPER.replace("SLEEP", sleep))]);
-        let report = rehearse(&sandbox, &["--properties", r#"{"Name":"a"}"#, "--dialect", dialect])
+        let report = handler_test(&sandbox, &["--properties", r#"{"Name":"a"}"#, "--dialect", dialect])
             .await
             .exited(0)
             .json();
@@ -46,7 +46,7 @@ async fn case_05_the_default_id_of_cfnresponse_never_drifts() {
     for (keys, is_real) in
         [(python("[PEER_PYTHON]"), true), (python("['python3', '-S']"), false), (RIC.into(), true)]
     {
-        let report = rehearse(&handler(&keys, &[("index.py", code)]), &[]).await.exited(0).json();
+        let report = handler_test(&handler(&keys, &[("index.py", code)]), &[]).await.exited(0).json();
         assert_eq!(report["Steps"][0]["Data"]["Real"], is_real);
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{handler, rehearse};
+use super::{handler, handler_test};
 use crate::support::{Output, Sandbox, assert_has, free_port, peer_path, repository, until};
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn a_provider_is_replaced_when_a_create_only_property_changes() {
     let sandbox = example_provider();
     let [first, edited, renamed] = [("a", "1"), ("a", "2"), ("b", "2")]
         .map(|(name, text)| json!({"Name": name, "Text": text}).to_string());
-    let report = rehearse(&sandbox, &["--properties", &first, "--update", &edited, "--update", &renamed])
+    let report = handler_test(&sandbox, &["--properties", &first, "--update", &edited, "--update", &renamed])
         .await
         .exited(0)
         .json();

@@ -18,7 +18,7 @@ use crate::alibaba::credentials::Key;
 use crate::alibaba::signing::Request;
 use crate::web::http::escape;
 
-/// An empty queue to a receive, and a lapsed handle to any other call.
+/// From a receive, this code means an empty queue. From any other call, it means that the handle has expired.
 const NO_MESSAGE: &str = "MessageNotExist";
 const BAD_HANDLE: &str = "ReceiptHandleError";
 const BAD_ARGUMENT: &str = "InvalidArgument";
@@ -178,7 +178,7 @@ impl Answer<'_> {
         self.cloud.error(&self.what, self.status, &self.fault, &self.key)
     }
 
-    /// The status speaks for the batch, so an entry is judged by its code.
+    /// The HTTP status is the whole batch's, so each entry's own code says whether to retry it.
     fn entry_error(&self, outcome: &Outcome) -> Error {
         let fault = Fault { code: outcome.error_code.clone(), message: outcome.error_message.clone() };
         let text = self.cloud.error(&self.what, self.status, &fault, &self.key).to_string();

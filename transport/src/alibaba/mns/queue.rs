@@ -44,7 +44,7 @@ impl LeasedQueue for Queue {
                 Ok(None) => {
                     Err(Error::Refused(format!("the lease on a message of {} ran out", self.client.token)))
                 }
-                // Even a refused credential may be mended before the lease ends.
+                // Any other failure is retried, since even a refused credential may be mended before the lease ends.
                 Err(error) => Err(Error::Unavailable(error.to_string())),
             }
         };
@@ -62,7 +62,7 @@ impl LeasedQueue for Queue {
         let properties = message.attributes.to_pairs().chain([(dead_letter::REASON, reason.to_owned())]);
         let mut letter = Outgoing::new(&message.body, properties);
         if letter.size > MAX_BYTES {
-            // Better moved without its reason than left to come round for ever.
+            // A copy too large with its reason goes without it, or the message would be redelivered for ever.
             letter = Outgoing::new(&message.body, []);
         }
         dead_letters.send(letter).await

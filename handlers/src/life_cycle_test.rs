@@ -11,6 +11,7 @@ use stackhand_protocol::{
     Dialect, Object, Outcome, Outputs, Reply, Request, RequestType, Status, Subject, Timestamp, gate,
 };
 
+use crate::schema::stringified;
 use crate::{CallParts, Route, Router};
 
 const MAX_ATTEMPTS: u32 = 3;
@@ -52,7 +53,7 @@ pub struct Step {
 }
 
 /// Runs the handler that a worker with these routes would choose.
-pub async fn rehearse(routes: Vec<Route>, scenario: &Scenario) -> Result<Vec<Step>, String> {
+pub async fn test_life_cycle(routes: Vec<Route>, scenario: &Scenario) -> Result<Vec<Step>, String> {
     let router = Router::new(routes, None)?;
     let route = router
         .configured(&scenario.resource_type)
@@ -109,22 +110,24 @@ impl Stack<'_> {
         }
 
         let update = self.request(RequestType::Update, Some(&id), invalid, Some(current))?;
-        let spoilt = self.send("update to invalid properties", &update, None).await;
-        let back = self.request(RequestType::Update, Some(spoilt.physical_id()), current, Some(invalid))?;
+        let with_invalid = self.send("update to invalid properties", &update, None).await;
+        let back =
+            self.request(RequestType::Update, Some(with_invalid.physical_id()), current, Some(invalid))?;
         // After a replacement, an engine goes back by deleting the new resource.
-        if spoilt.physical_id() == id {
+        if with_invalid.physical_id() == id {
             let restored = self.send("roll back that update", &back, Some(ROLLBACK_FAILS)).await;
             self.replace(&mut id, &restored, invalid).await?;
         } else {
-            self.delete("roll back that replacement", spoilt.physical_id(), invalid, ROLLBACK_FAILS).await?;
+            self.delete("roll back that replacement", with_invalid.physical_id(), invalid, ROLLBACK_FAILS)
+                .await?;
         }
 
         self.delete("delete", &id, current, "The handler cannot delete what it made.").await?;
         self.delete("delete again", &id, current, DELETE_NOT_IDEMPOTENT).await?;
 
         let create = self.request(RequestType::Create, None, invalid, None)?;
-        let spoilt = self.send("create with invalid properties", &create, None).await;
-        self.delete("roll back that create", spoilt.physical_id(), invalid, ROLLBACK_FAILS).await
+        let with_invalid = self.send("create with invalid properties", &create, None).await;
+        self.delete("roll back that create", with_invalid.physical_id(), invalid, ROLLBACK_FAILS).await
     }
 
     /// Cleans up as CloudFormation does after an Update that gave a new id.
@@ -163,7 +166,7 @@ impl Stack<'_> {
         let is_cloudformation = self.scenario.dialect == Dialect::CloudFormation;
         let sent = |properties: &Object| {
             let properties = Value::from(properties.clone());
-            if is_cloudformation { as_strings(properties) } else { properties }
+            if is_cloudformation { stringified(&properties) } else { properties }
         };
         let arn =
             if is_cloudformation { "arn:aws:cloudformation:us-east-1:000000000000:stack/test/" } else { "" };
@@ -243,15 +246,5 @@ impl Stack<'_> {
                 Ok(Ok(Ok(outcome))) => return outcome,
             }
         }
-    }
-}
-
-/// Properties as CloudFormation sends them.
-fn as_strings(value: Value) -> Value {
-    match value {
-        Value::Bool(_) | Value::Number(_) => value.to_string().into(),
-        Value::Array(items) => items.into_iter().map(as_strings).collect(),
-        Value::Object(fields) => fields.into_iter().map(|(name, value)| (name, as_strings(value))).collect(),
-        other => other,
     }
 }
