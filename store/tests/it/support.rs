@@ -1,17 +1,13 @@
 //! Fresh databases of each kind, and a macro that runs a test on all of them.
 
-use std::time::Duration;
-
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use stackhand_protocol::settings::Secret;
 use stackhand_protocol::{Dialect, RequestType, Subject};
 use stackhand_store::{Settings, Store};
+pub(crate) use stackhand_test_wait::{PATIENCE, eventually};
 use tempfile::TempDir;
 
 pub(crate) const KEY: &str = "a key for tests, with no secret in it";
-
-/// Long enough for a loaded machine. No test passes or fails by being quick.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Turns each `async fn NAME(database: Database)` into the tests `sqlite::NAME` and `postgres::NAME`.
 macro_rules! on_each_database {
@@ -117,17 +113,5 @@ pub(crate) fn subject(request_id: &str) -> Subject {
         resource_type: "Custom::Thing".to_owned(),
         physical_id: None,
         stack_name: Some("shop".to_owned()),
-    }
-}
-
-/// Waits until `check` gives something.
-pub(crate) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = check().await {
-            return found;
-        }
-        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

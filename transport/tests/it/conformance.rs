@@ -11,7 +11,7 @@ use stackhand_transport::{
 };
 use tokio::time::timeout;
 
-use crate::support::{PATIENCE, QUIET, assert_quiet, eventually, message, numbered, take, take_one};
+use crate::support::{PATIENCE, QUIET, assert_quiet, message, numbered, take, take_one, until};
 
 /// A back end under test. A value keeps alive whatever its [`Site`] needs, such as a server.
 pub(crate) trait Fixture: Sized {
@@ -71,7 +71,7 @@ impl Site {
     pub(crate) async fn depth_becomes(&self, waiting: u64, in_flight: u64) {
         let expected = Depth { waiting, in_flight };
         let reached = async || self.transports.depth(&self.subscription.queue).await.unwrap() == expected;
-        eventually(&format!("the queue has {expected:?}"), reached).await;
+        until(&format!("the queue has {expected:?}"), reached).await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use tokio::net::TcpStream;
 
-use crate::support::eventually;
+use crate::support::until;
 
 pub(crate) fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run `make test`"))
@@ -47,7 +47,7 @@ impl Server {
         let log = File::create(&path).unwrap();
         command.current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         let mut server = Self(command.spawn().unwrap());
-        eventually("the server listens", async || {
+        until("the server listens", async || {
             assert!(server.0.try_wait().unwrap().is_none(), "{}", std::fs::read_to_string(&path).unwrap());
             TcpStream::connect(("127.0.0.1", port)).await.is_ok()
         })
@@ -58,7 +58,7 @@ impl Server {
     /// Lets it shut down in good order.
     pub(crate) async fn stop(mut self) {
         self.signal("TERM");
-        eventually("the server has ended", async || self.0.try_wait().unwrap().is_some()).await;
+        until("the server has ended", async || self.0.try_wait().unwrap().is_some()).await;
     }
 
     pub(crate) fn signal(&self, name: &str) {

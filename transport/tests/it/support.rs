@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stackhand_protocol::{Dialect, RequestType, ServiceToken, Subject};
+pub(crate) use stackhand_test_wait::{PATIENCE, until};
 use stackhand_transport::{Attributes, Consumer, Delivery, Message, Subscription};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-/// The longest wait for something that must happen.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// How long to watch for something that must not.
 pub(crate) const QUIET: Duration = Duration::from_millis(1500);
 
@@ -72,13 +71,4 @@ pub(crate) async fn take_one(consumer: &mut dyn Consumer) -> Delivery {
 pub(crate) async fn assert_quiet(consumer: &mut dyn Consumer, period: Duration) {
     let received = timeout(period, consumer.receive(1)).await;
     assert!(received.is_err(), "expected nothing, got {received:?}");
-}
-
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            sleep(Duration::from_millis(50)).await;
-        }
-    };
-    timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }

@@ -12,10 +12,10 @@ mod sandbox;
 use std::net::TcpListener;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
+pub(crate) use stackhand_test_wait::{PATIENCE, eventually, until};
 
 pub(crate) use api::{Api, operation};
 pub(crate) use broker::Broker;
@@ -26,26 +26,7 @@ pub(crate) use pool::Pool;
 pub(crate) use process::{Process, is_alive};
 pub(crate) use sandbox::{Output, Sandbox};
 
-/// Long enough for a loaded machine. No test passes or fails by being quick.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
-
 pub(crate) const KEY: &str = "a key for tests with no secret in it";
-
-/// Waits until `check` gives something.
-pub(crate) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = check().await {
-            return found;
-        }
-        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
-    }
-}
-
-pub(crate) async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
-    eventually(what, async || check().await.then_some(())).await;
-}
 
 pub(crate) fn unique(prefix: &str) -> String {
     format!("{prefix}_{}", &uuid::Uuid::new_v4().simple().to_string()[..12])

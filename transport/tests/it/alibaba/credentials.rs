@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use super::double::{Double, queue};
 use super::{assert_refused, assert_unavailable, settings_for, transports};
 use crate::conformance::Site;
-use crate::support::{eventually, message, take_one};
+use crate::support::{message, take_one, until};
 
 const ASSUME: &str = "AssumeRoleWithOIDC";
 
@@ -90,7 +90,7 @@ async fn the_old_key_serves_while_sts_is_down() {
     let pod = Pod::start("12").await;
     pod.site.publish(1).await;
     pod.double.fail(ASSUME, "count=1").await;
-    eventually("a renewal has failed and the next was made", async || {
+    until("a renewal has failed and the next was made", async || {
         pod.site.publish(1).await;
         pod.double.calls_of(ASSUME).await == 3
     })
@@ -102,7 +102,7 @@ async fn a_key_that_mns_turns_down_is_replaced() {
     let Pod { double, site, .. } = &Pod::start("3600").await;
     double.fail("GetQueueAttributes", "count=1&status=403&code=SecurityTokenExpired").await;
     assert_unavailable(site.transports.depth(&site.target).await, "SecurityTokenExpired");
-    eventually("a call works", async || site.transports.depth(&site.target).await.is_ok()).await;
+    until("a call works", async || site.transports.depth(&site.target).await.is_ok()).await;
     assert_eq!(double.calls_of(ASSUME).await, 2);
 }
 

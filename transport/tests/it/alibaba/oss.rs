@@ -9,7 +9,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::credentials::role;
 use super::{KEY_ID, SECRET, assert_refused, assert_unavailable, settings_for, transports};
 use crate::peers::python;
-use crate::support::eventually;
+use crate::support::until;
 use crate::web::endpoint::Endpoint;
 
 const OBJECT: OssObject = OssObject { region: "cn-beijing", bucket: "code", name: "v1/a b+界.zip" };
@@ -58,7 +58,7 @@ async fn a_roles_key_signs_and_is_replaced_when_oss_turns_it_down() {
     assert_last_call_is_signed_with(&cloud, json!(["old", "role-secret", "CAIS+/="])).await;
 
     std::fs::write(&token_file, "new").unwrap();
-    eventually("a download works", async || transports.oss_object(OBJECT, 100).await.is_ok()).await;
+    until("a download works", async || transports.oss_object(OBJECT, 100).await.is_ok()).await;
     assert_last_call_is_signed_with(&cloud, json!(["new", "role-secret", "CAIS+/="])).await;
 }
 

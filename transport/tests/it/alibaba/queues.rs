@@ -11,9 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::double::{Double, queue, topic};
 use super::{assert_refused, assert_unavailable, transports};
 use crate::conformance::ack_all;
-use crate::support::{
-    PATIENCE, assert_quiet, eventually, message, numbered, subscription, take, take_one, token,
-};
+use crate::support::{PATIENCE, assert_quiet, message, numbered, subscription, take, take_one, token, until};
 use crate::web::endpoint::{Endpoint, closed_port};
 
 #[tokio::test]
@@ -249,7 +247,7 @@ async fn a_busy_service_is_unavailable_and_health_follows_it() {
     let health = consumer.health();
     drop(double);
     assert_unavailable(consumer.receive(1).await, "queues/steady");
-    eventually("the consumer is unhealthy", async || health.borrow().is_err()).await;
+    until("the consumer is unhealthy", async || health.borrow().is_err()).await;
 }
 
 #[tokio::test]

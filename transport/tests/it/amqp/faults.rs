@@ -14,7 +14,7 @@ use super::{shared_url, transports_for};
 use crate::conformance::Site;
 use crate::named::{queue_site, topic_site};
 use crate::peers::{Server, free_port, tethered};
-use crate::support::{PATIENCE, eventually, message, numbered, take_one};
+use crate::support::{PATIENCE, message, numbered, take_one, until};
 
 struct Broker {
     folder: TempDir,
@@ -122,7 +122,7 @@ async fn a_frozen_broker_is_noticed_while_nobody_receives() {
     server.signal("CONT");
     health_becomes(&mut *consumer, true).await;
     let published = async || site.transports.publish(&site.target, &message("{}")).await.is_ok();
-    eventually("publishing works again", published).await;
+    until("publishing works again", published).await;
     next_despite_errors(&mut *consumer).await;
 }
 
@@ -138,7 +138,7 @@ async fn a_node_that_stops_confirming_is_left_while_its_connection_is_still_open
 
     server.signal("STOP");
     assert_unavailable(&site, "no confirm came").await;
-    eventually("the second node answers", async || {
+    until("the second node answers", async || {
         matches!(site.transports.publish(&site.target, &message("{}")).await, Err(Error::Refused(_)))
     })
     .await;
@@ -216,7 +216,7 @@ max_message_size = 4096"
     let ca_file = broker.folder.path().join("saved-on-windows.pem");
     let site = queue_site(transports_for(&url, Some(&ca_file)).unwrap());
     let mut consumer = site.transports.consumer(site.subscription.clone()).unwrap();
-    eventually("TLS is up", async || consumer.connect().await.is_ok()).await;
+    until("TLS is up", async || consumer.connect().await.is_ok()).await;
     assert_unavailable(&queue_site(transports_for(&url, None).unwrap()), "certificate").await;
 
     let refusal = site.transports.publish(&site.target, &message(vec![b' '; 5000])).await;

@@ -8,7 +8,7 @@ use super::{shared_url, transports};
 use crate::conformance::Site;
 use crate::named::{queue_site, topic_site};
 use crate::peers::python;
-use crate::support::{eventually, message, numbered, take_one};
+use crate::support::{message, numbered, take_one, until};
 
 /// Runs Python with `channel`, `queue` and `target` at hand.
 pub(super) async fn pika(url: &str, site: &Site, script: &str) -> String {
@@ -103,7 +103,7 @@ async fn deleted_queues_are_declared_again() {
     for _ in 0..2 {
         pika(&shared_url(), &site, "channel.queue_delete(queue)").await;
         let published = async || site.transports.publish(&site.target, &message("{}")).await.is_ok();
-        eventually("the queue is back", published).await;
+        until("the queue is back", published).await;
         take_one(&mut *consumer).await.ack().await.unwrap();
     }
     pika(&shared_url(), &site, "channel.queue_delete(queue + '.dead')").await;

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::emulator::{Emulator, transports};
 use super::front::Front;
 use crate::peers::{Server, free_port, python_program, tethered};
-use crate::support::{PATIENCE, eventually, message, numbered, subscription, take, take_one, token};
+use crate::support::{PATIENCE, message, numbered, subscription, take, take_one, token, until};
 
 const QUEUE: &str = "arn:aws:sqs:eu-west-1:123456789012:requests";
 const TOPIC: &str = "arn:aws:sns:eu-west-1:123456789012:requests";
@@ -114,7 +114,7 @@ async fn a_deleted_queue_is_named_and_consuming_resumes_when_it_is_back() {
     assert_eq!(*consumer.health().borrow(), Err(error));
 
     emulator.sqs.create_queue().queue_name(url.rsplit('/').next().unwrap()).send().await.unwrap();
-    eventually("health is good", async || consumer.health().borrow().is_ok()).await;
+    until("health is good", async || consumer.health().borrow().is_ok()).await;
     site.publish(1).await;
     assert_eq!(take_one(&mut *consumer).await.body, numbered(0));
 }
