@@ -6,7 +6,7 @@ BINARY := $(TARGET_DIR)/debug/stackhand
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build demo peers test lint chaos bench bench-check k8s-test manifests
+.PHONY: help build demo peers test lint chaos bench bench-check k8s-test manifests dist dist-check
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,3 +46,12 @@ k8s-test: build ## Install the chart on a real Kubernetes and disturb it under l
 
 manifests: ## Render deploy/kubernetes again from the chart
 	tests/k8s/render-manifests
+
+dist: ## Build the archive and the chart of a release into dist/; PROFILE=dev is quicker
+	.ci/dist archive
+	.ci/dist chart
+
+dist-check: ## Take a resource through its life cycle with the archive's binary, and one from the packaged crates
+	.ci/dist chart
+	.ci/dist-check archive
+	.ci/dist-check crates

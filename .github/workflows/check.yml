@@ -24,6 +24,7 @@ jobs:
       - run: make test
       - run: make bench-check
       - run: make demo
+      - run: make dist-check PROFILE=dev
       - name: make k8s-test, whose sandbox needs root
         run: sudo env "PATH=$PATH" "STACKHAND=$PWD/target/debug/stackhand" tests/k8s/run
 

@@ -43,18 +43,22 @@ jobs:
           - {runner: macos-15, target: aarch64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     env:
-      ARCHIVE: stackhand-${{ needs.version.outputs.number }}-${{ matrix.target }}.tar.gz
+      IMAGE: ${{ needs.version.outputs.image }}
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo build --release --locked -p stackhand
-      - run: STACKHAND="$PWD/target/release/stackhand" examples/demo.sh
-      - run: tar -czf "$ARCHIVE" LICENSE -C target/release stackhand
+      - uses: azure/setup-helm@v4
+      - run: make dist
+      - run: .ci/dist-check archive
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: ${{ env.ARCHIVE }}
+          path: dist/stackhand-${{ needs.version.outputs.number }}-${{ matrix.target }}.tar.gz
+          if-no-files-found: error
+      - if: matrix.target == 'x86_64-unknown-linux-gnu'
+        uses: actions/upload-artifact@v4
+        with: {name: chart, path: dist/*.tgz, if-no-files-found: error}
 
   images:
     needs: [check, version]
@@ -112,11 +116,8 @@ jobs:
           for tag in "$IMAGE:$NUMBER" "$IMAGE:$NUMBER-runtimes"; do
             docker buildx imagetools create --tag "$tag" "$tag-amd64" "$tag-arm64"
           done
-      - name: Push the chart, pointed at that image
-        run: |
-          sed -i "s|^  repository: stackhand$|  repository: $IMAGE|" helm/stackhand/values.yaml
-          helm package helm/stackhand --destination dist
-          helm push "dist/stackhand-$NUMBER.tgz" "oci://$IMAGE/charts"
+      - name: Push the chart
+        run: helm push "dist/stackhand-$NUMBER.tgz" "oci://$IMAGE/charts"
       - name: Publish the release
         env:
           GH_TOKEN: ${{ secrets.GITHUB_TOKEN }}

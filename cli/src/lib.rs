@@ -3,7 +3,7 @@
 //! An [`App`] is the whole `stackhand` program, with the same commands and configuration. Give it
 //! a [`Handler`] for each resource type, and run it from your `main`:
 //!
-#![doc = concat!("```no_run\n", include_str!("../../examples/rust-worker/src/main.rs"), "```")]
+#![doc = concat!("```no_run\n", include_str!("../example.rs"), "```")]
 //!
 //! What this crate exports is all of Stackhand's supported Rust API.
 

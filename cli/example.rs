@@ -1,0 +1,1 @@
+../examples/rust-worker/src/main.rs
