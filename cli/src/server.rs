@@ -17,6 +17,8 @@ use stackhand_worker::WorkerHandle;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
+use crate::telemetry::ledger_gauge;
+
 /// Whatever runs in this process.
 #[derive(Clone)]
 pub(crate) struct Probes {
@@ -77,6 +79,9 @@ async fn ready(State(probes): State<Probes>) -> impl IntoResponse {
 async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
     if let Some(worker) = &probes.worker {
         worker.measure().await;
+        ledger_gauge::measure(worker.ledger(), worker.queues()).await;
+    } else if let Some(dispatcher) = &probes.dispatcher {
+        ledger_gauge::measure(dispatcher.store().ledger(), &[]).await;
     }
     let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather());
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

@@ -45,6 +45,11 @@ impl Address {
         &self.0
     }
 
+    /// Whether the address with this text is that of hosted code.
+    pub fn is_hosted(text: &str) -> bool {
+        text.contains('\t')
+    }
+
     /// `None` for hosted code, which no `[[handler]]` block has a say in.
     pub fn resource_type(&self) -> Option<&str> {
         if let Addressee::Type(name) = self.addressee() { Some(name) } else { None }

@@ -66,6 +66,7 @@ pub(crate) async fn run(
     transcript: &Transcript,
 ) -> Result<Exit, String> {
     let (mut child, group) = program.spawn(Stdio::piped(), Stdio::piped(), Stdio::piped())?;
+    transcript.control.attach(&group);
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) = pipes else {
         return Err("The handler's pipes did not open".into());

@@ -9,7 +9,7 @@ use serde_json::Value;
 use stackhand_protocol::{Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp};
 use stackhand_store::{HandlerView, Keyring};
 
-use crate::LastOutput;
+use crate::Control;
 
 /// An `Err` is a FAILED whose reason is the error's text and that of its sources.
 pub type HandlerResult = Result<Outcome, Box<dyn std::error::Error + Send + Sync>>;
@@ -41,12 +41,14 @@ pub struct CallParts {
     pub physical_id: Option<String>,
     pub deadline: Timestamp,
     pub attempt: u32,
+    /// Whether it may be what killed a process that it shared with other calls.
+    pub needs_own_process: bool,
     pub callback_context: Option<Object>,
     pub traceparent: Option<String>,
     /// The resource as its last success left it.
     pub previous: Option<Outputs>,
     pub store: Option<HandlerView>,
-    pub output: LastOutput,
+    pub control: Control,
 }
 
 impl CallParts {
@@ -57,11 +59,12 @@ impl CallParts {
             request,
             deadline,
             attempt: 1,
+            needs_own_process: false,
             callback_context: None,
             traceparent: None,
             previous: None,
             store: None,
-            output: LastOutput::default(),
+            control: Control::default(),
         }
     }
 

@@ -10,11 +10,11 @@
 
 mod address;
 mod bridge;
+mod control;
 mod exec;
 mod handler;
 mod hosted;
 mod invoke_endpoint;
-mod last_output;
 mod life_cycle_test;
 mod loopback;
 pub mod package;
@@ -35,10 +35,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::address::Address;
 pub use self::bridge::{Bridge, Scripts};
+pub use self::control::Control;
 pub use self::handler::{Call, CallParts, Handler, HandlerResult};
 pub use self::hosted::{Hosting, Oss, OssError};
 pub use self::invoke_endpoint::serve_invoke;
-pub use self::last_output::LastOutput;
 pub use self::life_cycle_test::{Scenario, Step, test_life_cycle};
 pub use self::route::Route;
 pub use self::router::{Router, matches};

@@ -6,12 +6,13 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 
-use crate::Settings;
+use crate::{Settings, lock};
 
 const SHELL: &str = "/bin/sh";
 /// Its stdin closes however the worker dies. The trap outlasts a handler's own `kill 0`.
@@ -56,7 +57,12 @@ impl Program {
         self.env.insert(name.into(), value.as_ref().to_owned());
     }
 
-    pub(crate) fn spawn(&self, stdin: Stdio, stdout: Stdio, stderr: Stdio) -> Result<(Child, Group), String> {
+    pub(crate) fn spawn(
+        &self,
+        stdin: Stdio,
+        stdout: Stdio,
+        stderr: Stdio,
+    ) -> Result<(Child, Arc<Group>), String> {
         let (name, arguments) = self.command.split_first().ok_or("The handler has no command")?;
         if !self.dir.is_dir() {
             return Err(format!("The handler's folder {} does not exist", self.dir.display()));
@@ -66,7 +72,7 @@ impl Program {
             command.args(arguments).current_dir(&self.dir).env_clear().envs(&self.env);
             let group = Group::new()?;
             command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(group.id.as_raw_pid());
-            Ok((command.kill_on_drop(true).spawn()?, group))
+            Ok((command.kill_on_drop(true).spawn()?, Arc::new(group)))
         };
         start().map_err(|error: io::Error| format!("Cannot start {name}: {error}"))
     }
@@ -102,6 +108,8 @@ pub(crate) struct Group {
     id: Pid,
     /// Never waited for, so that `id` cannot pass to another process while this exists.
     _leader: Child,
+    /// Calls that share a process may each have it suspended.
+    suspensions: Mutex<usize>,
 }
 
 impl Group {
@@ -110,12 +118,35 @@ impl Group {
         shell.args(["-c", WATCHDOG]).env_clear().process_group(0);
         let leader = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Self { id: id.ok_or(io::ErrorKind::NotFound)?, _leader: leader })
+        Ok(Self { id: id.ok_or(io::ErrorKind::NotFound)?, _leader: leader, suspensions: Mutex::default() })
     }
 
     pub(crate) fn kill(&self) {
         // It fails only if the group is dead already.
         let _ = kill_process_group(self.id, Signal::KILL);
+    }
+
+    pub(crate) fn suspend(self: &Arc<Self>) -> Suspension {
+        let mut suspensions = lock(&self.suspensions);
+        *suspensions += 1;
+        let _ = kill_process_group(self.id, Signal::STOP);
+        // The leader is the watchdog, which must still notice if the worker dies.
+        let _ = kill_process(self.id, Signal::CONT);
+        Suspension(Arc::downgrade(self))
+    }
+}
+
+/// Keeps a group stopped until it is dropped.
+pub(crate) struct Suspension(Weak<Group>);
+
+impl Drop for Suspension {
+    fn drop(&mut self) {
+        let Some(group) = self.0.upgrade() else { return };
+        let mut suspensions = lock(&group.suspensions);
+        *suspensions -= 1;
+        if *suspensions == 0 {
+            let _ = kill_process_group(group.id, Signal::CONT);
+        }
     }
 }
 

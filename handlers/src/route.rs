@@ -22,6 +22,8 @@ pub struct Route {
     pub concurrency: Option<usize>,
     /// Whether the ledger keeps a resource's outputs until its Delete, for the handler to read.
     pub keeps_outputs: bool,
+    /// False for a server that the worker did not start, whose call can only be hung up on.
+    pub can_be_suspended: bool,
 }
 
 impl Route {
@@ -33,6 +35,7 @@ impl Route {
             deadline: None,
             concurrency: None,
             keeps_outputs: false,
+            can_be_suspended: true,
         }
     }
 
@@ -60,6 +63,7 @@ impl Route {
             deadline: settings.deadline,
             concurrency: runtime::calls_at_once(settings),
             keeps_outputs: settings.style() == Style::Kyku,
+            can_be_suspended: settings.kind != Kind::Http || settings.command.is_some(),
             ..Self::new(&settings.resource_type, handler)
         })
     }

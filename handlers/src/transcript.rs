@@ -12,7 +12,7 @@ use stackhand_protocol::redact::{self, MASK};
 use tracing::Span;
 
 use crate::Call;
-use crate::last_output::LastOutput;
+use crate::Control;
 use crate::lock;
 
 const KEPT_BYTES: usize = 64 << 10;
@@ -23,21 +23,22 @@ const MAX_SECRETS: usize = 1024;
 /// A call's output, which is logged when this is dropped: also when the call is cut short.
 pub(crate) struct Transcript {
     sink: Sink,
-    last_output: Option<LastOutput>,
+    /// The call's own, or one that nobody reads.
+    pub(crate) control: Control,
 }
 
 impl Transcript {
     /// Logs in the current span, which during a call carries the RequestId.
     pub(crate) fn new() -> Self {
-        Self { sink: Sink::new(Span::current()), last_output: None }
+        Self { sink: Sink::new(Span::current()), control: Control::default() }
     }
 
     /// Also leaves the end of the output with `call`, for operators.
     pub(crate) fn of(call: &Call) -> Self {
-        let (sink, last_output) = (Sink::new(Span::current()), call.0.output.clone());
+        let (sink, control) = (Sink::new(Span::current()), call.0.control.clone());
         let source = sink.clone();
-        last_output.follow(move || lock(&source.0).text());
-        Self { sink, last_output: Some(last_output) }
+        control.follow_output(move || lock(&source.0).text());
+        Self { sink, control }
     }
 }
 
@@ -52,9 +53,7 @@ impl Deref for Transcript {
 impl Drop for Transcript {
     fn drop(&mut self) {
         let text = self.sink.end().unwrap_or_default();
-        if let Some(last_output) = &self.last_output {
-            last_output.follow(move || text.clone());
-        }
+        self.control.follow_output(move || text.clone());
     }
 }
 

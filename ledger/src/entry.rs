@@ -15,7 +15,16 @@ pub struct Entry {
     pub subject: Subject,
     /// The token of the queue that it came from.
     pub queue: String,
+    /// What it waits under, where that is not its resource type. See [`Entry::address`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<String>,
+    /// The bytes of memory that a call takes, where they are enough to matter.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weight: usize,
     pub deadline: Deadline,
+    /// Whether the message did not say when it was sent, so that `deadline.sent_at` is only when it was seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_undated: bool,
     pub received_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
@@ -28,6 +37,12 @@ pub struct Entry {
     pub(crate) lost: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lost_at: Option<Timestamp>,
+    /// The claim of the latest lost attempt, whose worker may yet report what it built.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lost_claim: Option<u64>,
+    /// Whether a process died under one of its calls, so that it must not share the next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) needs_own_process: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_error: Option<String>,
     /// Whether the next call goes on with the same attempt.
@@ -52,6 +67,10 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) dead_letter: Option<String>,
     pub timeline: Timeline,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,9 +131,9 @@ pub enum SendResult {
 pub struct Schedule {
     /// A worker of its queue, with a free slot.
     pub run_at: Option<Timestamp>,
-    /// A worker of its queue, to send the reply.
-    pub send_at: Option<Timestamp>,
-    /// Any worker at all.
+    /// A worker of its queue, with no need of a slot: to send the reply, or to fail it at its deadline.
+    pub answer_at: Option<Timestamp>,
+    /// Any worker at all, for the same.
     pub rescue_at: Option<Timestamp>,
 }
 
@@ -142,7 +161,10 @@ impl Entry {
         Self {
             subject,
             queue,
+            address: None,
+            weight: 0,
             deadline,
+            is_undated: false,
             received_at: now,
             traceparent: None,
             phase: Phase::Waiting { cause: Wait::Slot, until: now },
@@ -150,6 +172,8 @@ impl Entry {
             failures: 0,
             lost: 0,
             lost_at: None,
+            lost_claim: None,
+            needs_own_process: false,
             last_error: None,
             polling: false,
             context: None,
@@ -162,6 +186,16 @@ impl Entry {
             dead_letter: None,
             timeline: Timeline::default(),
         }
+    }
+
+    /// Which handler it is for. Slots are shared fairly among the addresses that have requests due.
+    pub fn address(&self) -> &str {
+        self.address.as_deref().unwrap_or(&self.subject.resource_type)
+    }
+
+    /// The id in its reply, or else the one that it came with.
+    pub fn physical_id(&self) -> Option<&str> {
+        self.reply.as_ref().map(Reply::physical_id).or(self.subject.physical_id.as_deref())
     }
 
     /// Whether it came straight from a cloud, so that no operation stands for it.
@@ -178,9 +212,12 @@ impl Entry {
     }
 
     pub fn schedule(&self) -> Schedule {
-        let work =
-            |run_at, rescue_at| Schedule { run_at: Some(run_at), send_at: None, rescue_at: Some(rescue_at) };
-        let send = |at| Schedule { run_at: None, send_at: Some(at), rescue_at: Some(at + SEND_HEAD_START) };
+        let work = |run_at, rescue_at| Schedule {
+            run_at: Some(run_at),
+            answer_at: Some(rescue_at),
+            rescue_at: Some(rescue_at),
+        };
+        let send = |at| Schedule { run_at: None, answer_at: Some(at), rescue_at: Some(at + SEND_HEAD_START) };
         match &self.phase {
             Phase::Waiting { until, .. } => work(*until, self.deadline.answer_by()),
             Phase::Running(lease) => work(lease.until, self.deadline.rescue_at()),

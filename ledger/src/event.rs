@@ -20,6 +20,10 @@ pub struct Claim {
     pub max_attempts: u32,
     pub room: Room,
     pub keeps_outputs: bool,
+    /// False for a while after an outage of the store, when a lapsed lease does not show that its worker is gone.
+    pub may_take_over: bool,
+    /// Whether the call ended because its process died.
+    pub process_died: bool,
     /// The end of what the handler has printed: masked, and at most 4 KiB.
     pub output: Option<String>,
 }
@@ -38,6 +42,10 @@ pub enum Room {
 pub struct Arrival {
     pub subject: Subject,
     pub queue: String,
+    /// Which handler it is for, where its resource type does not say.
+    pub address: Option<String>,
+    /// The bytes of memory that a call takes, where they are enough to matter.
+    pub weight: usize,
     pub url: ResponseUrl,
     pub sent_at: Option<Timestamp>,
     pub hints: DeadlineHints,
@@ -106,11 +114,14 @@ pub enum Decision {
     Finished { undelivered: Option<String> },
 }
 
+/// The right to call a request's handler, with what the call needs.
 pub struct Grant {
     /// Whether this very event admitted the request. If not, run the body that the ledger kept.
     pub is_new: bool,
     pub dialect: Dialect,
     pub attempt: u32,
+    /// Whether it may be what killed a process that it shared with other calls.
+    pub needs_own_process: bool,
     /// The id to give the handler.
     pub physical_id: Option<String>,
     pub context: Option<Object>,
@@ -120,6 +131,7 @@ pub struct Grant {
     pub time_left: Duration,
 }
 
+/// A recorded reply, and where it must still go.
 pub struct Outgoing {
     pub subject: Subject,
     pub queue: String,

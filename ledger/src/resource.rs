@@ -11,7 +11,7 @@ pub(crate) const MAX_LINE: usize = 1024;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Resource {
     /// Unanswered requests. Only the first may run.
-    line: Vec<Place>,
+    line: Vec<InLine>,
     /// The lease of an attempt that was overruled. Until it ends, that attempt may still be running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) overruled: Option<Lease>,
@@ -19,6 +19,8 @@ pub struct Resource {
     create: Option<AnsweredCreate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     delete_sent_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    update_sent_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Outputs>,
     /// Whether `outputs` must outlast the retention time.
@@ -28,7 +30,7 @@ pub struct Resource {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Place {
+struct InLine {
     request: u64,
     sent_at: Timestamp,
     deadline: Timestamp,
@@ -44,14 +46,14 @@ struct AnsweredCreate {
 }
 
 /// What a request should do when its turn has come.
-pub(crate) enum Ruling {
+pub(crate) enum NextStep {
     Run {
         physical_id: Option<String>,
     },
     /// A Delete of what was never built.
     NothingToDelete,
-    /// A Create that its own Delete overtook.
-    AlreadyDeleted,
+    /// A request of this type was sent after it, and has started already. Running it would undo that one.
+    Superseded(RequestType),
 }
 
 impl Resource {
@@ -68,7 +70,7 @@ impl Resource {
         let sent_at = entry.deadline.sent_at;
         let behind_first = self.line.iter().skip(1).take_while(|place| place.sent_at <= sent_at).count();
         let ahead = self.line.len().min(1 + behind_first);
-        self.line.insert(ahead, Place { request, sent_at, deadline: entry.deadline.at });
+        self.line.insert(ahead, InLine { request, sent_at, deadline: entry.deadline.at });
         Some(ahead)
     }
 
@@ -76,14 +78,17 @@ impl Resource {
         self.line.first().map(|place| place.request)
     }
 
-    pub(crate) fn rule(&self, entry: &Entry) -> Ruling {
+    pub(crate) fn next_step(&self, entry: &Entry) -> NextStep {
         let sent_at = entry.deadline.sent_at;
         let physical_id = entry.subject.physical_id.clone();
         match entry.subject.request_type {
-            RequestType::Create if self.delete_sent_at.is_some_and(|delete| sent_at < delete) => {
-                Ruling::AlreadyDeleted
+            RequestType::Create | RequestType::Update if Some(sent_at) < self.delete_sent_at => {
+                NextStep::Superseded(RequestType::Delete)
             }
-            RequestType::Create | RequestType::Update => Ruling::Run { physical_id },
+            RequestType::Update if Some(sent_at) < self.update_sent_at => {
+                NextStep::Superseded(RequestType::Update)
+            }
+            RequestType::Create | RequestType::Update => NextStep::Run { physical_id },
             RequestType::Delete => {
                 // The sender could not know the real id if it did not wait for the Create's answer,
                 // or gave that Create up as failed.
@@ -93,8 +98,8 @@ impl Resource {
                     None => create.sent_at <= sent_at,
                 });
                 match real_id.map(|create| create.physical_id.clone()).or(physical_id) {
-                    Some(id) if Subject::is_failed_create_id(&id) => Ruling::NothingToDelete,
-                    physical_id => Ruling::Run { physical_id },
+                    Some(id) if Subject::is_failed_create_id(&id) => NextStep::NothingToDelete,
+                    physical_id => NextStep::Run { physical_id },
                 }
             }
         }
@@ -110,7 +115,7 @@ impl Resource {
         let (sent_at, succeeded) = (entry.deadline.sent_at, reply.status() == Status::Success);
         let physical_id = reply.physical_id().to_owned();
         match entry.subject.request_type {
-            RequestType::Create if matches!(self.rule(entry), Ruling::AlreadyDeleted) => {}
+            _ if !succeeded && matches!(self.next_step(entry), NextStep::Superseded(_)) => {}
             RequestType::Create => {
                 let failed_create_id = entry.subject.failed_create_id();
                 self.create =
@@ -118,9 +123,9 @@ impl Resource {
             }
             RequestType::Update => self.create = None,
             RequestType::Delete => {
-                self.note_delete(entry);
+                self.note_start(entry);
                 // The old half of a replacement goes while the new half lives on.
-                if let (true, Ruling::Run { physical_id }) = (succeeded, self.rule(entry)) {
+                if let (true, NextStep::Run { physical_id }) = (succeeded, self.next_step(entry)) {
                     self.outputs.take_if(|outputs| physical_id.is_none_or(|id| id == outputs.physical_id));
                 }
             }
@@ -137,7 +142,7 @@ impl Resource {
         }
     }
 
-    /// A Create that was failed over its handler's head may have built something all the same.
+    /// A Create that was failed while its handler ran may have built something all the same.
     pub(crate) fn note_late_id(&mut self, entry: &Entry, physical_id: String) {
         if let Some(create) = self.create_of(entry) {
             create.physical_id = physical_id;
@@ -148,11 +153,15 @@ impl Resource {
         self.create.as_mut().filter(|create| create.failed_create_id == entry.subject.failed_create_id())
     }
 
-    /// A Delete counts from its first call on, since it may lose its place before it is answered.
-    pub(crate) fn note_delete(&mut self, entry: &Entry) {
-        if entry.subject.request_type == RequestType::Delete {
-            self.delete_sent_at = self.delete_sent_at.max(Some(entry.deadline.sent_at));
-        }
+    /// A request supersedes earlier ones from its first call on, since it may lose its place before it is answered.
+    pub(crate) fn note_start(&mut self, entry: &Entry) {
+        let latest = match entry.subject.request_type {
+            RequestType::Delete => &mut self.delete_sent_at,
+            // An undated one may have been sent before any of those that are still to come.
+            RequestType::Update if !entry.is_undated => &mut self.update_sent_at,
+            RequestType::Update | RequestType::Create => return,
+        };
+        *latest = (*latest).max(Some(entry.deadline.sent_at));
     }
 
     pub(crate) fn note_deadline(&mut self, deadline: Timestamp) {

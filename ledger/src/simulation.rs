@@ -45,6 +45,8 @@ fn the_promises_hold_under_any_interleaving() {
         "Gave up after",
         "After 3 attempts",
         "Not run: a later Delete",
+        "Not run: a later Update",
+        "a lost attempt has ended",
         "built nothing",
         "gave no sign",
         "waited in its queue",
@@ -195,6 +197,8 @@ impl World {
             url: url(0, &subject),
             subject,
             queue: "queue:q".into(),
+            address: None,
+            weight: 0,
             sent_at: Some(self.now),
             hints: DeadlineHints { stated: Some(self.now + timeout), ..DeadlineHints::default() },
             traceparent: None,
@@ -228,7 +232,7 @@ impl World {
 
     /// Only the schedule brings a worker back to an entry, as in the real stores.
     fn sweep(&mut self) {
-        for key in self.due(|entry| [entry.schedule().run_at, entry.schedule().send_at]) {
+        for key in self.due(|entry| [entry.schedule().run_at, entry.schedule().answer_at]) {
             let claim = self.claim();
             let task = Task::Tell(Event::Resume(claim.clone()));
             self.jobs.push(Job { key, claim, message: None, task, paused_until: self.now });
@@ -259,7 +263,7 @@ impl World {
             }
         }
         if self.is_watched {
-            for key in self.due(|entry| [entry.schedule().rescue_at, entry.schedule().send_at]) {
+            for key in self.due(|entry| [entry.schedule().rescue_at, entry.schedule().answer_at]) {
                 let claim = Claim { room: Room::None, ..self.claim() };
                 if let Decision::Send(outgoing) = self.commit(key, &Event::Resume(claim.clone())) {
                     let results = self.post(&outgoing, true);
@@ -361,6 +365,8 @@ impl World {
             max_attempts: MAX_ATTEMPTS,
             room: if self.is_unlucky() { Room::None } else { Room::Slot },
             keeps_outputs: false,
+            may_take_over: !self.is_unlucky(),
+            process_died: false,
             output: None,
         }
     }

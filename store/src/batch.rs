@@ -12,16 +12,16 @@ use tokio::time::{Instant, sleep};
 use crate::{Error, Result};
 
 const MAX_COMMANDS: usize = 512;
-const MAX_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 2 << 20;
 /// With two, this process prepares one batch while the database works on the other.
 pub(crate) const COMMITS_AT_ONCE: usize = 2;
-/// So many commands go at once. Fewer wait for the commit before them, and for the interval.
+/// With this many commands waiting, a commit starts at once. Fewer wait for the one under way, and for the interval.
 const WELL_FILLED: usize = 64;
 /// A commit costs as much as several commands. So once batches have this many, their starts are
 /// kept an interval apart. A lone command on a quiet store never waits.
 const BUSY_FROM: usize = 4;
 const BUSY_INTERVAL: Duration = Duration::from_millis(4);
-/// For this long after a batch of several, another is likely soon, and what can wait for it does.
+/// After a batch of several commands another is likely soon, so those that can wait do so for this long.
 const LINGER: Duration = Duration::from_millis(25);
 
 /// Applies commands together.
@@ -78,9 +78,10 @@ async fn run<C: Commit>(committer: Arc<C>, mut incoming: mpsc::UnboundedReceiver
     let (mut expects_more, mut linger) = (false, pin!(sleep(Duration::ZERO)));
     loop {
         tokio::select! {
+            biased;
             Some(ended) = commits.join_next() => match ended {
                 Ok(Ok(losers)) => Vec::into_iter(losers).rev().for_each(|loser| queue.push_front(loser)),
-                // Those behind would each wait out the same outage, so they hear of it now.
+                // The commands behind it would each wait out the same outage, so they get its error now.
                 Ok(Err(error)) => {
                     let behind = queue.drain(..).chain(std::iter::from_fn(|| incoming.try_recv().ok()));
                     refuse(behind.map(|(_, answer)| answer), &error);

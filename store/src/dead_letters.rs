@@ -47,7 +47,7 @@ impl Store {
     }
 
     pub async fn dead_letters(&self, after: Option<&Cursor>, limit: usize) -> Result<Page<Filed>> {
-        let rows = Select::new("dead_letters", &["TRUE"]).page(&self.core.db, after, limit).await?;
+        let rows = Select::new(&["dead_letters WHERE TRUE"]).page(&self.core.db, after, limit).await?;
         let found = rows.into_iter().map(|(cursor, row)| {
             let filed = self.open_letter(cursor.id(), cursor.created_at(), &row);
             (cursor, filed)

@@ -83,7 +83,11 @@ impl Store {
             retention: settings.retention,
             generated_signing_key: generated.map(|keys| keys.signing),
         });
-        Ok(Self { operations: Operations::new(core.clone()), ledger: Ledger::durable(core.clone()), core })
+        Ok(Self {
+            operations: Operations::new(core.clone()),
+            ledger: Ledger::in_database(core.clone()),
+            core,
+        })
     }
 
     pub fn operations(&self) -> &Operations {
@@ -131,9 +135,9 @@ impl Store {
         let mut total = 0;
         for (table, expired) in [
             ("operations", "expire_at IS NULL AND created_at < $1 AND finished_at < $1"),
-            ("ledger_requests", "rescue_at IS NULL AND deadline_at < $1"),
-            ("ledger_requests", "rescue_at IS NOT NULL AND deadline_at < $1"),
-            ("ledger_resources", "deadline_at < $1"),
+            ("open_requests", "deadline_at < $1"),
+            ("request_history", "deadline_at < $1"),
+            ("resources", "deadline_at < $1"),
             ("operator_notes", "created_at < $1"),
         ] {
             // The condition stands twice, so that a row which changes meanwhile is judged again.

@@ -59,19 +59,14 @@ pub fn status_text(reply: Option<&Reply>) -> &'static str {
 impl Source {
     pub(crate) const BOTH: [Self; 2] = [Self::Operations, Self::Direct];
 
-    pub(crate) fn table(self) -> &'static str {
-        match self {
-            Self::Operations => "operations",
-            Self::Direct => "ledger_requests",
-        }
-    }
-
-    /// The conditions for its rows that are still open, and for those at rest. Only the second have
-    /// an index for each filter, and no index has both.
+    /// The table and the condition for its rows that are still open, and for those at rest. Only the
+    /// second have an index for each filter.
     pub(crate) fn halves(self) -> [&'static str; 2] {
         match self {
-            Self::Operations => ["expire_at IS NOT NULL", "expire_at IS NULL"],
-            Self::Direct => ["direct = 1 AND rescue_at IS NOT NULL", "direct = 1 AND rescue_at IS NULL"],
+            Self::Operations => {
+                ["operations WHERE expire_at IS NOT NULL", "operations WHERE expire_at IS NULL"]
+            }
+            Self::Direct => ["open_requests WHERE direct = 1", "request_history WHERE direct = 1"],
         }
     }
 }
@@ -168,16 +163,15 @@ impl<T> Page<T> {
 
 /// A query for `created_at`, `id` and `state`, newest first.
 pub(crate) struct Select {
-    table: &'static str,
-    /// Each is searched by itself, in one statement, so that a row which moves is found once.
+    /// Each is a table and a condition. It is searched by itself, in one statement, so that a row which moves is found once.
     parts: Vec<&'static str>,
     conditions: String,
     params: Vec<Param>,
 }
 
 impl Select {
-    pub(crate) fn new(table: &'static str, parts: &[&'static str]) -> Self {
-        Self { table, parts: parts.to_vec(), conditions: String::new(), params: Vec::new() }
+    pub(crate) fn new(parts: &[&'static str]) -> Self {
+        Self { parts: parts.to_vec(), conditions: String::new(), params: Vec::new() }
     }
 
     /// Only the filter that is likely to match the fewest rows may use its index. SQLite has no
@@ -195,7 +189,7 @@ impl Select {
         ];
         // Nothing that is pending is at rest.
         let halves = &source.halves()[..if status == Some("PENDING") { 1 } else { 2 }];
-        let mut query = Self::new(source.table(), halves);
+        let mut query = Self::new(halves);
         for (column, value) in rarest_first {
             let Some(value) = value else { continue };
             let off_index = if query.conditions.is_empty() { "" } else { " || ''" };
@@ -219,12 +213,10 @@ impl Select {
             self.conditions += &format!(" AND created_at <= {time} AND (created_at < {time} OR id < {id})");
         }
         let limit = self.bind((limit + 1).into());
-        let Self { table, parts, conditions, params } = self;
+        let Self { parts, conditions, params } = self;
         let page = format!("ORDER BY created_at DESC, id DESC LIMIT {limit}");
         let select = |part| {
-            format!(
-                "SELECT * FROM (SELECT created_at, id, state FROM {table} WHERE {part}{conditions} {page}) AS part"
-            )
+            format!("SELECT * FROM (SELECT created_at, id, state FROM {part}{conditions} {page}) AS part")
         };
         (format!("{} {page}", parts.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")), params)
     }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use stackhand_ledger::operation::{self, Change, Operation, Verdict};
-use stackhand_protocol::{Jitter, Timestamp};
+use stackhand_protocol::{Jitter, Reply, Timestamp};
 
 use crate::batch::{Batcher, Commit, Results};
+use crate::ledger::plain_text;
 use crate::listing::status_text;
 use crate::sql::{Table, Write};
 use crate::{Core, Error, Keyring, Result};
 
 const OPERATIONS: Table = Table {
     name: "operations",
-    changing: &["status", "publish_at", "expire_at", "finished_at"],
-    fixed: &["request", "stack_id", "stack_name", "resource_type", "created_at"],
+    changing: &["status", "publish_at", "expire_at", "finished_at", "physical_id"],
+    fixed: &["request", "stack_id", "stack_name", "logical_id", "resource_type", "created_at"],
 };
 
 #[derive(Clone)]
@@ -125,12 +126,11 @@ impl Commit for Committer {
         let Core { db, keyring, waiters, .. } = &*self.0;
         let (mut session, ids) =
             (db.for_commit().await?, commands.iter().map(|(id, _)| id.clone()).collect());
-        let snapshot = session.load(vec![(&OPERATIONS, ids)]).await?;
+        let snapshot = session.load(&OPERATIONS, ids).await?;
         let mut drafts: HashMap<&str, Draft> = HashMap::new();
         let mut results = Vec::with_capacity(commands.len());
         for (id, change) in commands {
-            let draft =
-                drafts.entry(id).or_insert_with(|| Draft::open(keyring, id, snapshot.tables[0].get(id)));
+            let draft = drafts.entry(id).or_insert_with(|| Draft::open(keyring, id, snapshot.rows.get(id)));
             results.push(draft.apply(change.as_ref(), snapshot.now));
         }
         let rows = drafts.iter().filter_map(|(id, draft)| draft.row(keyring, id)).collect();
@@ -178,12 +178,14 @@ impl Draft {
             operation.publish_at.into(),
             operation.reply.is_none().then_some(operation.deadline.at).into(),
             operation.finished_at.into(),
+            plain_text(operation.reply.as_ref().map(Reply::physical_id).or(subject.physical_id.as_deref())),
         ];
         let fixed = self.request.as_ref().map(|request| {
             vec![
                 keyring.seal(&request_place(id), request.to_vec()).into(),
                 subject.stack_id.as_str().into(),
                 subject.stack_name.clone().into(),
+                subject.logical_id.as_str().into(),
                 subject.resource_type.as_str().into(),
                 operation.deadline.sent_at.into(),
             ]

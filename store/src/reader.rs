@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::batch::{Commit, Results};
-use crate::sql::Table;
 use crate::{Core, Result};
 
 pub(crate) struct Reader {
     pub(crate) core: Arc<Core>,
-    pub(crate) table: &'static Table,
+    pub(crate) table: &'static str,
     pub(crate) column: &'static str,
     /// What one value may come to, which bounds a batch.
     pub(crate) bytes: usize,
@@ -26,7 +25,7 @@ impl Commit for Reader {
 
     async fn commit(&self, ids: &[String]) -> Result<Results<Self::Output>> {
         let Self { core, table, column, .. } = self;
-        let sql = format!("SELECT id, {column} FROM {} WHERE {}", table.name, core.db.among("id", 1));
+        let sql = format!("SELECT id, {column} FROM {table} WHERE {}", core.db.among("id", 1));
         let rows = core.db.fetch(&sql, vec![ids.to_vec().into()]).await?;
         let rows: HashMap<String, _> =
             rows.iter().map(|row| Ok((row.get(0)?, row))).collect::<Result<_>>()?;

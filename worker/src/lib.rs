@@ -1,27 +1,26 @@
 //! Takes requests, calls handlers and sends the replies.
 //!
-//! `intake` fetches a `message`, and a `job` does what the ledger decides for it: an `attempt`, or a
-//! send by the `replier`. Whatever must wait is left in the ledger, where a `sweeper` finds it again.
+//! The modules are a request's way, and each imports only those after it:
+//!
+//! 1. `intake` reads a message from a queue or an endpoint, and settles it in the end.
+//! 2. `schedule` tells the ledger, shares out the slots, and does what the ledger decides.
+//! 3. `attempt` makes one call of a handler, under a lease.
+//! 4. `reply` sends the outcome to its URL.
 //!
 //! Internal to Stackhand: the supported Rust API is what the `stackhand` crate exports.
 
-mod admission_order;
-mod allow_list;
 mod attempt;
-mod call_limit;
-mod context;
-mod endpoint;
 mod intake;
-mod job;
-mod message;
+mod lifecycle;
 mod metrics;
 mod oss;
 mod presence;
-mod reading;
-mod replier;
+mod reply;
+mod schedule;
 mod settings;
-mod sweeper;
+mod status;
 mod worker;
 
 pub use settings::{Queue, Settings};
-pub use worker::{Parts, Worker, WorkerHandle};
+pub use status::WorkerHandle;
+pub use worker::{Parts, Worker};

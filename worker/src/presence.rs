@@ -1,30 +1,34 @@
-//! Tells the store that this worker is alive, for the console.
+//! Tells the store that this worker is alive and which handlers it has, for other workers and the console.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
 use stackhand_protocol::ServiceToken;
+use stackhand_store::Store;
 use stackhand_store::insight::{HEARTBEAT, Heartbeat, QueueReport};
+use stackhand_transport::Transports;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::status::Status;
 use crate::{Queue, WorkerHandle};
 
 const DEPTH_PATIENCE: Duration = Duration::from_secs(2);
 /// Clouds bill for the question, so they are asked at every sixth heartbeat.
 const BEATS_A_CLOUD_DEPTH: u64 = 6;
-/// Time to connect.
-const FIRST_HEARTBEAT: Duration = Duration::from_secs(1);
+/// Time to connect to the queues.
+const SECOND_HEARTBEAT: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(250);
 
 /// Runs beside the worker, and is dropped when that has stopped.
-pub(crate) async fn run(worker: WorkerHandle) {
-    let context = &worker.context;
-    let Some(store) = &context.store else { return };
-    let started = Instant::now();
+pub(crate) async fn run(worker: WorkerHandle, store: Store) {
+    let Status { scheduler, settings, transports, is_announced, .. } = &*worker.0;
+    let (started, draining) = (Instant::now(), &scheduler.lifecycle.draining);
     let mut heartbeat = Heartbeat {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        slots: context.settings.concurrency,
-        handlers: context.router.patterns().map(str::to_owned).collect(),
-        queues: context
+        slots: settings.concurrency,
+        handlers: scheduler.router.patterns().map(str::to_owned).collect(),
+        queues: scheduler
             .queues
             .iter()
             .map(|token| QueueReport { token: token.clone(), waiting: None })
@@ -33,30 +37,36 @@ pub(crate) async fn run(worker: WorkerHandle) {
     };
     heartbeat.handlers.sort();
     heartbeat.handlers.dedup();
-    sleep(FIRST_HEARTBEAT).await;
+    // That the store is down is logged by those who need it for work.
+    while store.beat(&scheduler.name, &heartbeat).await.is_err() {
+        sleep(RETRY).await;
+    }
+    is_announced.store(true, Ordering::Relaxed);
+    draining.run_until_cancelled(sleep(SECOND_HEARTBEAT)).await;
     let _ = store.forget_silent_workers().await;
     for beat in 0_u64.. {
-        let queues = context.settings.queues.iter().zip(&mut heartbeat.queues);
-        let due = queues.filter(|(queue, _)| {
-            matches!(queue.queue, ServiceToken::Queue(_)) || beat % BEATS_A_CLOUD_DEPTH == 0
+        heartbeat.is_stopping = draining.is_cancelled();
+        let due = settings.queues.iter().zip(&mut heartbeat.queues).filter(|(queue, _)| {
+            !heartbeat.is_stopping
+                && (matches!(queue.queue, ServiceToken::Queue(_)) || beat % BEATS_A_CLOUD_DEPTH == 0)
         });
-        join_all(due.map(|(queue, report)| measure(&worker, queue, report)).collect::<Vec<_>>()).await;
+        join_all(due.map(|(queue, report)| measure(transports, queue, report)).collect::<Vec<_>>()).await;
         heartbeat.uptime_seconds = started.elapsed().as_secs();
-        heartbeat.busy_slots = heartbeat.slots.saturating_sub(context.slots.available_permits());
-        heartbeat.obstacles = worker.obstacles();
-        // That the store is down is logged by those who need it for work.
-        if let Err(error) = store.beat(&context.name, &heartbeat).await {
-            tracing::debug!(%error, "cannot write the heartbeat");
+        heartbeat.busy_slots = scheduler.slots.in_use();
+        heartbeat.obstacles = worker.obstacles_to_announce();
+        // After an outage, other workers must soon learn that this one is still there.
+        while store.beat(&scheduler.name, &heartbeat).await.is_err() {
+            sleep(SECOND_HEARTBEAT).await;
         }
-        if context.draining.is_cancelled() {
+        if heartbeat.is_stopping {
             sleep(HEARTBEAT).await;
         } else {
-            context.draining.run_until_cancelled(sleep(HEARTBEAT)).await;
+            draining.run_until_cancelled(sleep(HEARTBEAT)).await;
         }
     }
 }
 
-async fn measure(worker: &WorkerHandle, queue: &Queue, report: &mut QueueReport) {
-    let depth = timeout(DEPTH_PATIENCE, worker.transports.depth(&queue.queue)).await;
+async fn measure(transports: &Transports, queue: &Queue, report: &mut QueueReport) {
+    let depth = timeout(DEPTH_PATIENCE, transports.depth(&queue.queue)).await;
     report.waiting = depth.ok().and_then(Result::ok).map(|depth| depth.waiting);
 }

@@ -1,5 +1,6 @@
 //! Logs on standard error, and spans for a collector.
 
+pub(crate) mod ledger_gauge;
 mod otlp;
 
 use std::io::IsTerminal;

@@ -36,8 +36,7 @@ pub(super) struct Invocation<'a> {
     pub(super) event: Value,
     pub(super) request_id: &'a str,
     pub(super) deadline: Timestamp,
-    /// A later attempt gets a process to itself, since it may be what killed the last one.
-    pub(super) is_retry: bool,
+    pub(super) needs_own_process: bool,
     /// Which of the handler's functions to run.
     pub(super) entry: &'static str,
     pub(super) log_stream: &'a str,
@@ -58,7 +57,7 @@ impl<'a> Invocation<'a> {
             event,
             request_id,
             deadline,
-            is_retry: false,
+            needs_own_process: false,
             entry,
             log_stream,
             traceparent: None,
@@ -68,7 +67,7 @@ impl<'a> Invocation<'a> {
 
     pub(super) fn of(call: &'a Call, event: Value) -> Self {
         let first = Self::new(event, call.request_id(), call.0.deadline);
-        Self { is_retry: call.attempt() > 1, traceparent: call.traceparent(), ..first }
+        Self { needs_own_process: call.0.needs_own_process, traceparent: call.traceparent(), ..first }
     }
 }
 
@@ -99,7 +98,7 @@ impl From<&str> for Fault {
 
 impl From<stackhand_store::Error> for Fault {
     fn from(error: stackhand_store::Error) -> Self {
-        Self { retry: matches!(error, stackhand_store::Error::Unavailable(_)), reason: error.to_string() }
+        Self { retry: error.is_transient(), reason: error.to_string() }
     }
 }
 

@@ -37,7 +37,7 @@ impl<P: AsRef<Resident>> Pool<P> {
         transcript: &Transcript,
         start: impl FnOnce() -> Result<P, String>,
     ) -> Result<Lease<'_, P>, String> {
-        let places = if invocation.is_retry { self.share } else { 1 };
+        let places = if invocation.needs_own_process { self.share } else { 1 };
         let permit = self.places.acquire_many(places as u32).await.map_err(|error| error.to_string())?;
         let mut members = lock(&self.members);
         members.retain(|(member, _)| (**member).as_ref().is_alive());
@@ -84,6 +84,9 @@ impl<P: AsRef<Resident>> Lease<'_, P> {
     /// The fault of a call whose process ended. Where calls share one, it may be a neighbour's doing.
     pub(super) fn lost(&self, how: &str, transcript: &Transcript) -> Fault {
         let retry = self.permit.num_permits() < self.pool.share;
+        if retry {
+            transcript.control.note_process_death();
+        }
         Fault { reason: transcript.explain(&format!("The handler {how}")), retry }
     }
 }
@@ -108,7 +111,7 @@ impl<P: AsRef<Resident>> Drop for Lease<'_, P> {
             return;
         };
         members[index].1 -= self.permit.num_permits();
-        // A retry that needed a process to itself may have made one too many.
+        // A call that needed a process to itself may have made one too many.
         if !resident.is_alive() || (members[index].1 == 0 && members.len() > self.pool.size) {
             members.remove(index);
         }

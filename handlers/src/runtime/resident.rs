@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock;
 use crate::process::{self, Group, Program};
-use crate::transcript::Sink;
+use crate::transcript::{Sink, Transcript};
 
 /// Dropping it kills the process and all that it started.
 pub(super) struct Resident {
@@ -22,7 +22,7 @@ pub(super) struct Resident {
 }
 
 struct Shared {
-    group: Group,
+    group: Arc<Group>,
     is_killed: AtomicBool,
     ending: watch::Sender<Option<String>>,
     output: pipe::Receiver,
@@ -65,9 +65,10 @@ impl Resident {
         Ok(Self { shared, _supervisor: AbortOnDropHandle::new(supervisor) })
     }
 
-    pub(super) fn open(&self, call: u64, sink: &Sink) {
+    pub(super) fn open(&self, call: u64, transcript: &Transcript) {
+        transcript.control.attach(&self.shared.group);
         let mut audience = lock(&self.shared.audience);
-        audience.open.push((call, sink.clone()));
+        audience.open.push((call, Sink::clone(transcript)));
         audience.current = None;
     }
 

@@ -20,6 +20,9 @@ pub(super) fn fresh_entry(stored: Option<&Entry>, event: &Event, now: Timestamp)
                 failed && old.deadline.at <= now && now < deadline.answer_by()
             };
             stored.is_none_or(is_retried).then(|| Entry {
+                address: arrival.address.clone(),
+                weight: arrival.weight,
+                is_undated: arrival.sent_at.is_none(),
                 traceparent: arrival.traceparent.clone(),
                 ..Entry::new(arrival.subject.clone(), arrival.queue.clone(), deadline, now)
             })
@@ -49,10 +52,10 @@ impl Machine<'_> {
         if self.entry.failures >= claim.max_attempts {
             return self.fail_as_poison(claim);
         }
-        // It keeps its place meanwhile, or a Delete could overtake a Create that is half done.
+        // It keeps its place while it waits, or a Delete could overtake a Create that is half done.
         self.resource.join(self.request, self.entry, self.now);
-        // The broker counts a crash against every message that the worker held. Turning their
-        // order round each time lets each of the others run before the one that kills.
+        // The broker counts a crash against every message that the worker held. So they start apart, in an
+        // order that is reversed each time, and each of the others gets to run before the one that crashes it.
         let rank = (self.request % 1000).abs_diff(u64::from(arrival.lost_before % 2) * 1000);
         self.wait(Wait::Retry, self.now + Duration::from_millis(2 * rank))
     }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use stackhand_protocol::{Backoff, Object, Outcome, Timestamp, gate};
+use stackhand_protocol::{Backoff, Object, Outcome, Subject, Timestamp, gate};
 
 use super::Machine;
-use crate::resource::{MAX_LINE, Ruling};
+use crate::resource::{MAX_LINE, NextStep};
 use crate::{Claim, Decision, Grant, Lease, Phase, Room, StepKind, Wait};
 
 /// One loss is a crash of any cause. After two, the request may be that cause.
@@ -16,7 +16,7 @@ impl Machine<'_> {
     pub(super) fn take_over(&mut self, claim: &Claim, lease: &Lease) -> Decision {
         self.entry.failures += 1;
         self.entry.lost += 1;
-        self.entry.lost_at = Some(self.now);
+        (self.entry.lost_at, self.entry.lost_claim) = (Some(self.now), Some(lease.claim));
         let detail =
             format!("attempt {}: worker {} stopped renewing its lease", self.entry.attempt, lease.worker);
         self.note(StepKind::Lost, Some(claim), &detail);
@@ -34,7 +34,7 @@ impl Machine<'_> {
                 return self
                     .fail(claim, &format!("Over the limit of {MAX_LINE} waiting requests a resource"));
             }
-            // It is woken when its turn comes; the time is in case the waker dies first.
+            // The request ahead wakes it. The time is in case that one's worker dies first.
             Some(1..) => return self.queue_for(Wait::Turn, self.now + claim.lease, claim),
             Some(0) => {}
         }
@@ -49,20 +49,20 @@ impl Machine<'_> {
             .lost_at
             .is_none_or(|at| self.now.since(at) < self.entry.deadline.answer_by().since(self.now));
         let is_suspect = (self.entry.lost >= LOSSES_BEFORE_ISOLATION && can_wait) || last_chance;
-        match (self.resource.rule(self.entry), claim.room) {
-            (Ruling::NothingToDelete, _) => {
+        match (self.resource.next_step(self.entry), claim.room) {
+            (NextStep::NothingToDelete, _) => {
                 let reply = gate::success(&self.entry.subject, None, Object::new(), false);
                 self.record(Some(claim), reply, "its Create built nothing, so the handler was not called");
                 self.send(claim)
             }
-            (Ruling::AlreadyDeleted, _) => {
-                self.fail(claim, "Not run: a later Delete of this resource has been handled already")
+            (NextStep::Superseded(by), _) => {
+                self.fail(claim, &format!("Not run: a later {by} of this resource has been handled already"))
             }
-            (Ruling::Run { .. }, Room::None) => self.queue_for(Wait::Slot, self.now, claim),
-            (Ruling::Run { .. }, Room::Slot) if is_suspect => {
+            (NextStep::Run { .. }, Room::None) => self.queue_for(Wait::Slot, self.now, claim),
+            (NextStep::Run { .. }, Room::Slot) if is_suspect => {
                 self.queue_for(Wait::Isolation, self.now + ISOLATION_RECHECK, claim)
             }
-            (Ruling::Run { .. }, _) => {
+            (NextStep::Run { .. }, _) => {
                 if !std::mem::take(&mut self.entry.polling) {
                     self.entry.attempt += 1;
                 }
@@ -75,15 +75,16 @@ impl Machine<'_> {
     pub(super) fn grant(&mut self, claim: &Claim) -> Decision {
         self.enter(Phase::Running(self.lease(claim)));
         self.resource.keeps_outputs |= claim.keeps_outputs;
-        self.resource.note_delete(self.entry);
-        let physical_id = match self.resource.rule(self.entry) {
-            Ruling::Run { physical_id } => physical_id,
-            Ruling::NothingToDelete | Ruling::AlreadyDeleted => None,
+        self.resource.note_start(self.entry);
+        let physical_id = match self.resource.next_step(self.entry) {
+            NextStep::Run { physical_id } => physical_id,
+            NextStep::NothingToDelete | NextStep::Superseded(_) => None,
         };
         Decision::Run(Box::new(Grant {
             is_new: self.admitted,
             dialect: self.entry.subject.dialect,
             attempt: self.entry.attempt,
+            needs_own_process: self.entry.needs_own_process,
             physical_id,
             context: self.entry.context.clone(),
             previous: self.resource.outputs.clone(),
@@ -147,7 +148,7 @@ impl Machine<'_> {
         }
     }
 
-    /// The outcome stands, but the Delete that follows must still find what this call built.
+    /// The call's result no longer counts, but the Delete that follows must still find what it built.
     pub(super) fn on_stale_finish(&mut self, claim: &Claim, outcome: &Outcome) -> Decision {
         let built = match outcome {
             Outcome::Done { physical_id: None, .. } => Some(self.entry.subject.default_physical_id()),
@@ -156,10 +157,29 @@ impl Machine<'_> {
             | Outcome::InProgress { physical_id, .. } => physical_id.clone().filter(|id| !id.is_empty()),
         };
         let was_overruled = self.resource.overruled.as_ref().is_some_and(|lease| lease.claim == claim.id);
-        if let Some(built) = built.filter(|_| was_overruled) {
-            self.resource.note_late_id(self.entry, built);
+        let was_lost = self.entry.lost_claim.take_if(|lost| *lost == claim.id).is_some();
+        match built {
+            Some(built) if was_overruled => self.resource.note_late_id(self.entry, built),
+            Some(built) if was_lost => self.keep_id_of_lost_attempt(claim, built),
+            _ => {}
         }
         self.on_stale_stop(claim)
+    }
+
+    /// If no later attempt names an id, a FAILED names this one, and so its Delete reaches the handler.
+    fn keep_id_of_lost_attempt(&mut self, claim: &Claim, built: String) {
+        self.note(
+            StepKind::Lost,
+            Some(claim),
+            &format!("a lost attempt has ended after all, and named {built}"),
+        );
+        match &self.entry.reply {
+            None => drop(self.entry.built.get_or_insert(built)),
+            Some(reply) if Subject::is_failed_create_id(reply.physical_id()) => {
+                self.resource.note_late_id(self.entry, built)
+            }
+            Some(_) => {}
+        }
     }
 
     /// A call has ended, but its claim no longer counts, or this is a repeat of the same report.
@@ -173,7 +193,7 @@ impl Machine<'_> {
 
     /// Like [`wait`](Self::wait), with a step in the timeline the first time.
     fn queue_for(&mut self, cause: Wait, until: Timestamp, claim: &Claim) -> Decision {
-        // Every worker finds the same entries due. Each write would undo another's, and a renewal's.
+        // Writing the same wait again would only make the resource's other commits lose, a renewal among them.
         if let Phase::Waiting { cause: current, until: due_at } = self.entry.phase
             && current == cause
             && self.now < due_at

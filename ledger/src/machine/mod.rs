@@ -8,6 +8,7 @@ use stackhand_protocol::{Jitter, Timestamp};
 
 use crate::{Claim, Decision, Entry, Event, Key, Lease, Phase, Resource, StepKind, Wait};
 
+/// What an event came to.
 pub struct Applied {
     pub decision: Decision,
     /// Whether the entry and its resource must be written.
@@ -18,6 +19,7 @@ pub struct Applied {
     pub wake: Option<Key>,
 }
 
+/// Changes `resource` and `stored` in place. `stored` is `None` for a request that the ledger does not have.
 pub fn apply(
     key: Key,
     resource: &mut Resource,
@@ -35,7 +37,7 @@ pub fn apply(
         return Applied { decision: Decision::Unknown, changed: false, admitted, wake: None };
     };
     resource.note_deadline(entry.deadline.at);
-    let was_free = (resource.first_in_line(), resource.overruled.is_none());
+    let head_before = (resource.first_in_line(), resource.overruled.is_none());
     let mut machine = Machine {
         request: key.request,
         resource,
@@ -48,8 +50,8 @@ pub fn apply(
     };
     let decision = machine.on(event);
     let changed = machine.changed;
-    let is_free = (resource.first_in_line(), resource.overruled.is_none());
-    let next = is_free.0.filter(|next| is_free != was_free && *next != key.request);
+    let head = (resource.first_in_line(), resource.overruled.is_none());
+    let next = head.0.filter(|next| head != head_before && *next != key.request);
     Applied { decision, changed, admitted, wake: next.map(|request| Key { request, ..key }) }
 }
 
@@ -71,9 +73,9 @@ impl Machine<'_> {
         | Event::RanOutOfTime(claim)
         | Event::HandBack(claim, _) = event
             && self.is_running(claim)
-            && claim.output.is_some()
         {
-            self.entry.output.clone_from(&claim.output);
+            self.entry.output = claim.output.clone().or(self.entry.output.take());
+            self.entry.needs_own_process |= claim.process_died;
         }
         match event {
             Event::Admit(claim, arrival) if self.admitted => self.admit(claim, arrival),
@@ -127,7 +129,9 @@ impl Machine<'_> {
                 self.overrule(lease);
                 self.fail_at_deadline(claim, &situation)
             }
-            Phase::Running(lease) if self.now >= lease.until => self.take_over(claim, &lease),
+            Phase::Running(lease) if self.now >= lease.until && claim.may_take_over => {
+                self.take_over(claim, &lease)
+            }
             Phase::Replying(lease) if lease.claim == claim.id || self.now >= lease.until => self.send(claim),
             Phase::Unsent { until } if self.now >= until => self.send(claim),
             Phase::Running(_) | Phase::Replying(_) | Phase::Unsent { .. } => Decision::Wait(None),

@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use stackhand_protocol::{Object, Outcome, Reply, RequestType, ResponseUrl, Timestamp};
 
 use super::MAX_ATTEMPTS;
-use crate::{Decision, Entry, Event, Grant, Key, Outgoing, SendResult};
+use crate::{Decision, Entry, Event, Grant, Key, Outgoing, Phase, SendResult};
 
 #[derive(Default)]
 pub(super) struct Promises {
     requests: BTreeMap<Key, Seen>,
     /// By resource, when the latest Delete that reached a handler was sent.
     deletes: BTreeMap<u128, Timestamp>,
+    /// The same for Updates.
+    updates: BTreeMap<u128, Timestamp>,
 }
 
 #[derive(Default)]
 struct Seen {
-    /// The claim that was last told to run, until it reports.
+    /// The claim that was last told to run, until it reports or is taken over.
     runner: Option<u64>,
     /// Calls that asked for a retry, or never reported.
     failures: u32,
@@ -74,9 +76,10 @@ impl Promises {
             }
             _ => {}
         }
+        let holder = if let Phase::Running(lease) = &entry.phase { Some(lease.claim) } else { None };
+        seen.failures += u32::from(seen.runner.take_if(|runner| Some(*runner) != holder).is_some());
         if let (Event::Admit(claim, _) | Event::Resume(claim), Decision::Run(grant)) = (event, decision) {
-            let earlier = seen.runner.replace(claim.id);
-            seen.failures += u32::from(earlier.is_some_and(|earlier| earlier != claim.id));
+            seen.runner = Some(claim.id);
             assert!(seen.failures < MAX_ATTEMPTS, "an attempt beyond the limit");
             if let Some((context, due_at)) = &mut seen.callback {
                 assert_eq!(grant.context.as_ref(), Some(&*context), "the callback context is not the latest");
@@ -105,7 +108,13 @@ impl Promises {
         let deleted = self.deletes.entry(key.resource).or_insert(Timestamp::from_millis(0));
         match entry.subject.request_type {
             RequestType::Create => assert!(sent_at >= *deleted, "a Create runs after its Delete"),
-            RequestType::Update => {}
+            RequestType::Update => {
+                assert!(sent_at >= *deleted, "an Update runs after a later Delete");
+                assert!(
+                    self.updates.insert(key.resource, sent_at) <= Some(sent_at),
+                    "an Update runs after a later one"
+                );
+            }
             RequestType::Delete => *deleted = sent_at.max(*deleted),
         }
     }

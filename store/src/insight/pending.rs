@@ -13,9 +13,9 @@ const OLDEST_OPERATIONS: usize = 200;
 
 pub(super) const COUNTS: &str = "SELECT \
     (SELECT COUNT(*) FROM operations WHERE expire_at IS NOT NULL) \
-    + (SELECT COUNT(*) FROM ledger_requests WHERE direct = 1 AND rescue_at IS NOT NULL AND status = 'PENDING'), \
+    + (SELECT COUNT(*) FROM open_requests WHERE direct = 1 AND status = 'PENDING'), \
     (SELECT COUNT(*) FROM dead_letters)";
-pub(super) const IN_HAND: &str = "SELECT queue, COUNT(*), MIN(created_at) FROM ledger_requests \
+pub(super) const IN_HAND: &str = "SELECT queue, COUNT(*), MIN(created_at) FROM open_requests \
     WHERE run_at IS NOT NULL GROUP BY queue";
 pub(super) const OLDEST: &str = "SELECT created_at, id, state FROM operations WHERE expire_at IS NOT NULL \
     ORDER BY created_at LIMIT $1";
@@ -26,8 +26,8 @@ pub(super) const NEAREST: [(Source, &str); 2] = [
     ),
     (
         Source::Direct,
-        "SELECT created_at, id, state FROM ledger_requests \
-         WHERE direct = 1 AND rescue_at IS NOT NULL AND status = 'PENDING' ORDER BY deadline_at LIMIT $1",
+        "SELECT created_at, id, state FROM open_requests \
+         WHERE direct = 1 AND status = 'PENDING' ORDER BY deadline_at LIMIT $1",
     ),
 ];
 

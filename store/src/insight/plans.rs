@@ -23,20 +23,27 @@ struct Case {
 }
 
 /// Ten requests a second. One in 500 is pending, one in 100 failed, and one in 1,000 is of a rare type.
-fn filling(state: &str) -> [String; 2] {
+fn filling(state: &str) -> [String; 3] {
     let numbers = format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})");
     let shared = format!(
-        "'r' || i, 1, {state}, 's' || (i / 20), 'n' || (i / 20), \
+        "'r' || i, {state}, 's' || (i / 20), 'n' || (i / 20), \
          CASE WHEN i % 1000 = 7 THEN 'Rare' ELSE 'Common' END, \
          CASE WHEN i % 500 = 0 THEN 'PENDING' WHEN i % 100 = 1 THEN 'FAILED' ELSE 'SUCCESS' END, i * 100"
     );
-    let columns = "id, version, state, stack_id, stack_name, resource_type, status, created_at";
+    let columns = "id, state, stack_id, stack_name, resource_type, status, created_at";
     let due = "CASE WHEN i % 500 = 0 THEN i END";
     [
-        format!("{numbers} INSERT INTO operations ({columns}, expire_at) SELECT {shared}, {due} FROM n"),
         format!(
-            "{numbers} INSERT INTO ledger_requests ({columns}, run_at, rescue_at, direct, queue, request_id, deadline_at) \
-             SELECT {shared}, {due}, {due}, 1, 'q', 'r' || i, i FROM n"
+            "{numbers} INSERT INTO operations ({columns}, version, expire_at) SELECT {shared}, 1, {due} FROM n"
+        ),
+        format!(
+            "{numbers} INSERT INTO request_history ({columns}, direct, queue, request_id, deadline_at) \
+             SELECT {shared}, 1, 'q', 'r' || i, i FROM n WHERE i % 500 <> 0"
+        ),
+        format!(
+            "{numbers} INSERT INTO open_requests \
+             ({columns}, direct, queue, request_id, deadline_at, address, phase, run_at, answer_at, rescue_at) \
+             SELECT {shared}, 1, 'q', 'r' || i, i, 'Common', 'waiting', i, i, i FROM n WHERE i % 500 = 0"
         ),
     ]
 }
@@ -82,7 +89,7 @@ fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     let mut add = |sql: &str, params, key| cases.push(Case { sql: sql.to_owned(), params, key });
     for source in Source::BOTH {
-        let open = if source == Source::Operations { "operations_open" } else { "ledger_requests_to_rescue" };
+        let open = if source == Source::Operations { "operations_open" } else { "open_requests" };
         for (filter, key) in &filters(open) {
             for after in [None, Some(&middle)] {
                 let (sql, params) = Select::matching(source, filter).statement(after, 50);
@@ -98,10 +105,10 @@ fn cases() -> Vec<Case> {
         );
     }
     add(pending::COUNTS, Vec::new(), "operations_to_expire");
-    add(pending::IN_HAND, Vec::new(), "ledger_requests_to_run");
+    add(pending::IN_HAND, Vec::new(), "open_requests_to_run");
     add(pending::OLDEST, vec![200_i64.into()], "operations_open");
     add(pending::NEAREST[0].1, vec![10_i64.into()], "operations_to_expire");
-    add(pending::NEAREST[1].1, vec![10_i64.into()], "ledger_requests_to_rescue");
+    add(pending::NEAREST[1].1, vec![10_i64.into()], "open_requests");
     cases
 }
 
@@ -121,9 +128,9 @@ async fn sqlite_searches_the_narrowest_index_and_never_sorts_a_whole_list() {
         let plan = explain(&store, "EXPLAIN QUERY PLAN", &case, 3).await;
         let is_list = case.sql.contains("id DESC") && case.key != "id=?";
         let scans =
-            plan.iter().any(|line| matches!(line.as_str(), "SCAN operations" | "SCAN ledger_requests"));
+            plan.iter().any(|line| matches!(line.as_str(), "SCAN operations" | "SCAN request_history"));
         // A part is one page long, and open requests are few, so sorting those is no waste.
-        let is_short = |rows: &str| rows == "SCAN part" || rows.contains("ledger_requests_to_rescue");
+        let is_short = |rows: &str| rows == "SCAN part" || rows.contains("open_requests");
         let sorts =
             plan.windows(2).any(|pair| !is_short(&pair[0]) && pair[1].contains("B-TREE FOR ORDER BY"));
         let is_wasteful = scans || is_list && sorts;

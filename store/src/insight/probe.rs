@@ -4,18 +4,17 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 use stackhand_protocol::Timestamp;
 
+use crate::listing::Source;
 use crate::settings::Target;
 use crate::sql::READ_HISTORY;
 pub use crate::sql::Schema;
 use crate::{Keyring, Result, Settings, key_file, ledger, operations};
 
-/// The last row by `time`. Those that are open have a `due` time, and other indexes than the rest.
-fn newest(table: &str, time: &str, due: &str) -> AssertSqlSafe<String> {
-    let last = format!("ORDER BY {time} DESC LIMIT 1");
-    let half = |test| {
-        format!("SELECT * FROM (SELECT id, state, {time} FROM {table} WHERE {due} {test} {last}) AS half")
-    };
-    AssertSqlSafe(format!("{} UNION ALL {} {last}", half("IS NULL"), half("IS NOT NULL")))
+/// The row that arrived last. Open rows and those at rest have different indexes.
+fn newest(source: Source) -> AssertSqlSafe<String> {
+    let last = "ORDER BY created_at DESC LIMIT 1";
+    let half = |half| format!("SELECT * FROM (SELECT id, state, created_at FROM {half} {last}) AS half");
+    AssertSqlSafe(format!("{} {last}", source.halves().map(half).join(" UNION ALL ")))
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,9 +34,9 @@ macro_rules! inspect {
         let (version, readable_from) = sqlx::query_as(READ_HISTORY).fetch_one(&mut $connection).await?;
         $probe.schema = Schema::of(version, readable_from);
         if $probe.schema == Schema::Usable {
-            let operation = newest("operations", "created_at", "expire_at");
+            let operation = newest(Source::Operations);
             let operation = sqlx::query_as(operation).fetch_optional(&mut $connection).await?;
-            let entry = newest("ledger_requests", "deadline_at", "rescue_at");
+            let entry = newest(Source::Direct);
             let entry = sqlx::query_as(entry).fetch_optional(&mut $connection).await?;
             $probe.lacks_key = lacks_key($keyring, operation, entry);
         }

@@ -211,23 +211,23 @@ fn times(slices: &Range<i64>) -> Vec<Param> {
     vec![(slices.start * SLICE).into(), (slices.end * SLICE).into()]
 }
 
-fn arrivals_in(source: Source, half: &str) -> String {
-    format!("FROM {} WHERE {half} AND created_at >= $1 AND created_at < $2", source.table())
+fn arrivals_in(half: &str) -> String {
+    format!("FROM {half} AND created_at >= $1 AND created_at < $2")
 }
 
 fn arrivals(source: Source) -> String {
-    let select = |half| format!("SELECT created_at, status, finished_at {}", arrivals_in(source, half));
+    let select = |half| format!("SELECT created_at, status, finished_at {}", arrivals_in(half));
     format!("FROM ({}) AS arrivals", source.halves().map(select).join(" UNION ALL "))
 }
 
 pub(super) fn pending_query(source: Source) -> String {
-    let open = arrivals_in(source, source.halves()[0]);
+    let open = arrivals_in(source.halves()[0]);
     format!("SELECT created_at / {SLICE}, COUNT(*) {open} AND status = 'PENDING' GROUP BY 1")
 }
 
 pub(super) fn reach_query(source: Source) -> String {
     let select = |half| {
-        let rows = arrivals_in(source, half);
+        let rows = arrivals_in(half);
         format!("SELECT * FROM (SELECT created_at {rows} ORDER BY created_at DESC LIMIT $3 + 1) AS half")
     };
     format!("{} ORDER BY created_at DESC LIMIT 1 OFFSET $3", source.halves().map(select).join(" UNION ALL "))

@@ -26,6 +26,8 @@ pub struct Heartbeat {
     pub queues: Vec<QueueReport>,
     /// What keeps it from taking work.
     pub obstacles: Vec<String>,
+    /// Whether it will take no more work.
+    pub is_stopping: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

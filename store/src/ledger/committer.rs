@@ -1,23 +1,33 @@
-//! Applies a batch of events to the ledger in the database.
+//! Applies a batch of events to a ledger in a database: one read at most, and one write.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use stackhand_protocol::Timestamp;
+use async_trait::async_trait;
+use stackhand_ledger::{Decision, Event, Key};
+use stackhand_protocol::{Clock, Timestamp};
 
-use super::draft::{Draft, Request};
-use super::rows::resource_id;
-use super::rows::{self, REQUESTS, RESOURCES};
-use super::write_cache::{Drafts, Presumed, WriteCache};
-use super::{Decision, Event, Key};
+use super::clock_estimate::ClockEstimate;
+use super::{Cache, Cached, Drafts, Queries};
 use crate::batch::{Commit, Results};
-use crate::sql::Session;
-use crate::{Core, Result, lock};
-use stackhand_ledger::Resource;
+use crate::{Result, lock};
+
+/// A database that holds a ledger.
+#[async_trait]
+pub trait Tables: Queries {
+    /// Reads these requests and their resources as they stand at one moment, and the database's time.
+    async fn load(&self, keys: &[Key]) -> Result<(Drafts, Timestamp)>;
+
+    /// Writes each changed draft whose resource is still at the version that it started from, and gives
+    /// that resource `version`. Returns those resources. After an error, it may have happened or may yet.
+    async fn save(&self, drafts: &Drafts, version: i64) -> Result<HashSet<u128>>;
+}
 
 pub(super) struct Committer {
-    core: Arc<Core>,
-    cache: Mutex<WriteCache>,
+    tables: Arc<dyn Tables>,
+    cache: Mutex<Box<dyn Cache>>,
+    clock: Clock,
+    estimate: Mutex<ClockEstimate>,
 }
 
 impl Commit for Committer {
@@ -33,91 +43,57 @@ impl Commit for Committer {
     }
 
     async fn commit(&self, commands: &[Self::Command]) -> Result<Results<Self::Output>> {
-        let mut session = self.core.db.for_commit().await?;
-        let (mut drafts, [earliest, latest]) = self.load(&mut session, commands).await?;
+        let (mut drafts, [earliest, latest]) = self.load(commands).await?;
         let apply = |(key, event): &Self::Command| {
-            // A Delete gets its Create's id if it was sent between these two times, so both err outward.
+            // A Delete gets its Create's id if it was sent between the Create's arrival and its answer.
+            // So an arrival gets the earliest time that it can be, and all else the latest.
             let now = if matches!(event, Event::Admit(..)) { earliest } else { latest };
-            drafts
-                .get_mut(&key.resource())
-                .expect("every command's resource is loaded")
-                .apply(*key, event, now)
+            let draft = drafts.get_mut(&key.resource()).expect("every command's resource is loaded");
+            draft.apply(*key, event, now)
         };
         let results: Vec<_> = commands.iter().map(apply).collect();
-        let won = self.save(&mut session, &drafts).await?;
-        session.set_aside();
-        // What changed nothing has proved nothing, so it stands only on what was just read.
+        let (version, is_changed) = (new_version(), drafts.values().any(|draft| draft.is_changed()));
+        let won = if is_changed { self.tables.save(&drafts, version).await? } else { HashSet::new() };
+        // An unchanged draft skipped the version check, so it is trusted only if this batch read it.
         let stands = |resource| {
-            let draft: &Draft = &drafts[&resource];
-            if draft.is_changed() { won.contains(&resource) } else { draft.is_fresh }
+            let draft = &drafts[&resource];
+            if draft.is_changed() { won.contains(&resource) } else { draft.was_read }
         };
         let results = commands.iter().zip(results);
         let results = results.map(|((key, _), result)| stands(key.resource()).then_some(result)).collect();
-        lock(&self.cache).learn(drafts, &won, latest);
+        lock(&self.cache).keep(drafts, &won, version, latest);
         Ok(results)
     }
 }
 
 impl Committer {
-    pub(super) fn new(core: Arc<Core>) -> Self {
-        Self { core, cache: Mutex::default() }
+    pub(super) fn new(tables: Arc<dyn Tables>, cache: Box<dyn Cache>, clock: Clock) -> Self {
+        Self { tables, cache: Mutex::new(cache), clock, estimate: Mutex::default() }
     }
 
-    /// Also returns the earliest and the latest time that it can be.
-    async fn load(
-        &self,
-        session: &mut Session<'_>,
-        commands: &[(Key, Event)],
-    ) -> Result<(Drafts, [Timestamp; 2])> {
-        let Presumed { mut drafts, missing, is_busy } = lock(&self.cache).take(commands);
-        // Requests are ordered by when they were sent, and a clock that lags would cut that short.
+    /// Also returns the earliest and the latest time that the database's clock can show.
+    async fn load(&self, commands: &[(Key, Event)]) -> Result<(Drafts, [Timestamp; 2])> {
+        let Cached { mut drafts, missing, is_busy } = lock(&self.cache).take(commands);
+        // The ledger takes no message to be sent later than now, so an estimate that lags would reorder them.
         let sent_at =
             |event: &Event| if let Event::Admit(_, arrival) = event { arrival.sent_at } else { None };
+        let asked = self.clock.now();
         if is_busy
             && missing.is_empty()
-            && let Some(now) = self.core.db.estimate_time()
+            && let Some(now) = lock(&self.estimate).estimate(asked)
             && commands.iter().all(|(_, event)| sent_at(event) <= Some(now[0]))
         {
             return Ok((drafts, now));
         }
-        let keyring = &self.core.keyring;
-        let resource_ids: Vec<_> = missing.iter().map(|key| resource_id(key.resource())).collect();
-        let request_ids: Vec<_> = missing.iter().map(Key::to_string).collect();
-        let wanted = vec![(&RESOURCES, resource_ids.clone()), (&REQUESTS, request_ids.clone())];
-        let snapshot = session.load(wanted).await?;
-        for ((key, resource_id), id) in missing.into_iter().zip(resource_ids).zip(request_ids) {
-            let draft = drafts.entry(key.resource()).or_insert_with(|| {
-                let (version, resource) = match snapshot.tables[0].get(&resource_id) {
-                    Some((version, sealed)) => (*version, rows::open_resource(keyring, &resource_id, sealed)),
-                    None => (0, Ok(Resource::default())),
-                };
-                Box::new(Draft { version, resource, requests: Vec::with_capacity(1), is_fresh: true })
-            });
-            let entry = snapshot.tables[1].get(&id).map(|(_, sealed)| rows::open_entry(keyring, &id, sealed));
-            draft.requests.push(Request::new(key, entry.transpose()));
-        }
-        Ok((drafts, [snapshot.now; 2]))
+        let (read, now) = self.tables.load(&missing).await?;
+        lock(&self.estimate).note(now, asked, self.clock.now());
+        drafts.extend(read);
+        Ok((drafts, [now; 2]))
     }
+}
 
-    /// Returns the resources that were written.
-    async fn save(&self, session: &mut Session<'_>, drafts: &Drafts) -> Result<HashSet<u128>> {
-        let keyring = &self.core.keyring;
-        let (mut resources, mut requests, mut answered) = (Vec::new(), Vec::new(), Vec::new());
-        for (resource, draft) in drafts.iter().filter(|(_, draft)| draft.is_changed()) {
-            let (id, Ok(state)) = (resource_id(*resource), &draft.resource) else { continue };
-            for request in draft.requests.iter().filter(|request| request.is_changed) {
-                let Ok(Some(entry)) = &request.entry else { continue };
-                let row =
-                    rows::request_row(keyring, request.key, draft.version, entry, request.admitted.as_ref());
-                requests.push((id.clone(), row));
-                if entry.reply.is_some() && entry.is_direct() {
-                    answered.push(&entry.subject.request_id);
-                }
-            }
-            resources.push(rows::resource_row(keyring, id, draft.version, state));
-        }
-        let won = session.save_with(&RESOURCES, resources, &REQUESTS, requests).await?;
-        answered.into_iter().for_each(|request_id| self.core.waiters.wake(request_id));
-        Ok(won.iter().filter_map(|id| u128::from_str_radix(id, 16).ok()).collect())
-    }
+/// Random, and never 0. After a failover that lost commits, a counter would come to the same number
+/// again, and a cached draft would overwrite what another worker wrote meanwhile.
+fn new_version() -> i64 {
+    (uuid::Uuid::new_v4().as_u64_pair().1 | 1).cast_signed()
 }

@@ -1,62 +1,71 @@
 //! A resource and some of its requests, as a batch's commands change them.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
+use stackhand_ledger::{Decision, Entry, Event, Key, Phase, Resource};
 use stackhand_protocol::{Jitter, Timestamp};
 
 use crate::Result;
-use stackhand_ledger::Resource;
-use stackhand_ledger::{Decision, Entry, Event, Key, Phase};
 
-pub(super) struct Draft {
-    /// 0 if it has no row.
-    pub(super) version: i64,
-    pub(super) resource: Result<Resource>,
-    pub(super) requests: Vec<Request>,
-    /// Whether this batch read it. If not, the database may hold something else.
-    pub(super) is_fresh: bool,
+/// By resource. Rows are written in this order, so that two batches cannot deadlock.
+pub type Drafts = BTreeMap<u128, Box<Draft>>;
+
+#[derive(Clone)]
+pub struct Draft {
+    /// The version of the resource's row that this started from, or 0 if there was no row.
+    pub version: i64,
+    pub resource: Result<Resource>,
+    pub entries: Vec<DraftEntry>,
+    /// Whether this batch read it from the database. If it came from the cache, it may be out of date.
+    pub was_read: bool,
 }
 
-pub(super) struct Request {
-    pub(super) key: Key,
-    pub(super) entry: Result<Option<Entry>>,
-    /// Set if this batch made the entry, with its message if it has one.
-    pub(super) admitted: Option<Option<Bytes>>,
-    pub(super) is_changed: bool,
+#[derive(Clone)]
+pub struct DraftEntry {
+    pub key: Key,
+    pub entry: Result<Option<Entry>>,
+    /// Whether its row is in the history, and not among the open ones.
+    pub was_finished: bool,
+    /// The message, if this batch admitted it.
+    pub body: Option<Bytes>,
+    pub is_changed: bool,
 }
 
 impl Draft {
-    /// Where there is no resource there is no request, since requests are purged first.
-    pub(super) fn presumed_new(key: Key) -> Self {
-        let requests = vec![Request::new(key, Ok(None))];
-        Self { version: 0, resource: Ok(Resource::default()), requests, is_fresh: false }
-    }
-
     pub(super) fn apply(
         &mut self,
         key: Key,
         event: &Event,
         now: Timestamp,
     ) -> Result<(Decision, Option<Key>)> {
-        let request = self.requests.iter_mut().find(|request| request.key == key);
+        let request = self.entries.iter_mut().find(|request| request.key == key);
         let request = request.expect("every command's entry is loaded");
         let resource = self.resource.as_mut().map_err(|error| error.clone())?;
         let entry = request.entry.as_mut().map_err(|error| error.clone())?;
         let applied = stackhand_ledger::apply(key, resource, entry, event, now, Jitter::random());
         if applied.admitted {
-            request.admitted = Some(event.body());
+            request.body = event.body();
         }
         request.is_changed |= applied.changed;
         Ok((applied.decision, applied.wake))
     }
 
-    pub(super) fn is_changed(&self) -> bool {
-        self.requests.iter().any(|request| request.is_changed)
+    pub fn is_changed(&self) -> bool {
+        self.entries.iter().any(|request| request.is_changed)
+    }
+
+    /// The entries that must be written.
+    pub fn changed_entries(&self) -> impl Iterator<Item = (&DraftEntry, &Entry)> {
+        let changed = self.entries.iter().filter(|request| request.is_changed);
+        changed.filter_map(|request| Some((request, request.entry.as_ref().ok()?.as_ref()?)))
     }
 }
 
-impl Request {
-    pub(super) fn new(key: Key, entry: Result<Option<Entry>>) -> Self {
-        Self { key, entry, admitted: None, is_changed: false }
+impl DraftEntry {
+    pub fn new(key: Key, entry: Result<Option<Entry>>) -> Self {
+        let was_finished = matches!(entry, Ok(Some(Entry { phase: Phase::Finished, .. })));
+        Self { key, entry, was_finished, body: None, is_changed: false }
     }
 
     pub(super) fn is_leased(&self, now: Timestamp) -> bool {

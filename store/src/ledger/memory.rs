@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Mutex;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use stackhand_ledger::{Phase, StepKind};
-use stackhand_protocol::{Jitter, Timestamp};
+use stackhand_ledger::{Decision, Entry, Event, Key, Phase, Resource, StepKind};
+use stackhand_protocol::{Jitter, Outputs, Timestamp};
 use tokio::sync::oneshot;
 
 use super::packed::Packable;
-use super::{Decision, Due, Entry, Event, Key, Outputs, Wanted};
-use crate::lock;
-use stackhand_ledger::Resource;
+use super::{Backlog, Due, Lane, OpenRequests, Queries};
+use crate::{Result, lock};
 
 pub(super) struct Memory {
     capacity: usize,
@@ -23,14 +23,14 @@ pub(super) struct Memory {
 struct State {
     /// Each with the number of its entries.
     resources: BTreeMap<u128, (Packable<Resource>, usize)>,
-    entries: BTreeMap<Key, Slot>,
+    entries: BTreeMap<Key, Kept>,
     unfinished: HashMap<Key, Unfinished>,
     /// Oldest first. Each key is here once, from its first finish on.
     forgettable: VecDeque<Key>,
 }
 
 #[derive(Default)]
-struct Slot {
+struct Kept {
     /// Packed while it is finished.
     entry: Packable<Option<Entry>>,
     is_forgettable: bool,
@@ -50,19 +50,19 @@ impl Memory {
     pub(super) fn apply(&self, key: Key, event: &Event) -> (Decision, Option<Key>) {
         let state = &mut *lock(&self.state);
         let (resource, entries) = state.resources.entry(key.resource()).or_default();
-        let slot = state.entries.entry(key).or_insert_with(|| {
+        let kept = state.entries.entry(key).or_insert_with(|| {
             *entries += 1;
-            Slot::default()
+            Kept::default()
         });
         let applied = stackhand_ledger::apply(
             key,
             resource.open(),
-            slot.entry.open(),
+            kept.entry.open(),
             event,
             Timestamp::now(),
             Jitter::random(),
         );
-        match slot.entry.open() {
+        match kept.entry.open() {
             None => state.forget(key),
             Some(entry) if entry.phase == Phase::Finished => {
                 for watcher in state.unfinished.remove(&key).unwrap_or_default().watchers {
@@ -70,11 +70,11 @@ impl Memory {
                 }
                 // Nothing shows a timeline without a store, and it is half of an entry.
                 entry.timeline.keep_only(StepKind::ReplySent);
-                slot.entry.pack();
+                kept.entry.pack();
                 if resource.open().first_in_line().is_none() {
                     resource.pack();
                 }
-                if !std::mem::replace(&mut slot.is_forgettable, true) {
+                if !std::mem::replace(&mut kept.is_forgettable, true) {
                     state.forgettable.push_back(key);
                     state.shrink_to(self.capacity);
                 }
@@ -87,54 +87,6 @@ impl Memory {
             }
         }
         (applied.decision, applied.wake)
-    }
-
-    pub(super) fn due(&self, wanted: &Wanted<'_>, limit: usize) -> Vec<Due> {
-        let (state, now) = (lock(&self.state), Timestamp::now());
-        let due_at = |entry: &Entry| {
-            let schedule = entry.schedule();
-            match wanted {
-                Wanted::ToRun { queues, except_types } => schedule.run_at.filter(|_| {
-                    queues.contains(&entry.queue) && !except_types.contains(&entry.subject.resource_type)
-                }),
-                Wanted::ToAnswer { queues } => {
-                    schedule.send_at.filter(|_| queues.contains(&entry.queue)).or(schedule.rescue_at)
-                }
-            }
-        };
-        let mut due: Vec<_> = (state.unfinished_entries())
-            .filter_map(|(key, entry)| Some((due_at(entry).filter(|at| *at <= now)?, key, &entry.subject)))
-            .collect();
-        due.sort_by_key(|(at, key, _)| (*at, *key));
-        due.into_iter()
-            .take(limit)
-            .map(|(_, key, subject)| Due {
-                key,
-                request_id: subject.request_id.clone(),
-                resource_type: subject.resource_type.clone(),
-            })
-            .collect()
-    }
-
-    pub(super) fn entry(&self, key: Key) -> Option<Entry> {
-        lock(&self.state).entries.get(&key)?.entry.copy()
-    }
-
-    pub(super) fn body(&self, key: Key) -> Option<Bytes> {
-        lock(&self.state).unfinished.get(&key)?.body.clone()
-    }
-
-    pub(super) fn outputs(&self, resource: u128) -> Option<Outputs> {
-        lock(&self.state).resources.get(&resource)?.0.copy().outputs
-    }
-
-    pub(super) fn nearest_deadline(&self) -> Option<Timestamp> {
-        let state = lock(&self.state);
-        state
-            .unfinished_entries()
-            .filter(|(_, entry)| entry.reply.is_none())
-            .map(|(_, entry)| entry.deadline.at)
-            .min()
     }
 
     pub(super) async fn finished(&self, key: Key) -> Option<String> {
@@ -150,7 +102,84 @@ impl Memory {
     }
 }
 
+/// Nothing is reserved, since the one worker waits for its bids before it asks again.
+#[async_trait]
+impl Queries for Memory {
+    async fn backlog(&self, queues: &[String], limit: usize) -> Result<Vec<Backlog>> {
+        let state = lock(&self.state);
+        let due = state.due(|entry| entry.schedule().run_at.filter(|_| queues.contains(&entry.queue)));
+        Ok(Backlog::of(due.into_iter().map(|(_, entry)| entry), limit))
+    }
+
+    async fn reserve_to_run(&self, lane: &Lane, limit: usize) -> Result<Vec<Due>> {
+        let state = lock(&self.state);
+        let due = state.due(|entry| entry.schedule().run_at.filter(|_| lane.has(entry)));
+        Ok(due.into_iter().take(limit).map(Due::from).collect())
+    }
+
+    async fn reserve_to_answer(&self, queues: &[String], limit: usize) -> Result<Vec<Due>> {
+        let state = lock(&self.state);
+        let due = state.due(|entry| {
+            let schedule = entry.schedule();
+            if queues.contains(&entry.queue) { schedule.answer_at } else { schedule.rescue_at }
+        });
+        Ok(due.into_iter().take(limit).map(Due::from).collect())
+    }
+
+    /// Every entry in memory can be read.
+    async fn set_aside(&self, _: Key) -> Result<()> {
+        Ok(())
+    }
+
+    async fn entry(&self, key: Key) -> Result<Option<Entry>> {
+        Ok(lock(&self.state).entries.get(&key).and_then(|kept| kept.entry.copy()))
+    }
+
+    async fn body(&self, key: Key) -> Result<Option<Bytes>> {
+        Ok(lock(&self.state).unfinished.get(&key).and_then(|unfinished| unfinished.body.clone()))
+    }
+
+    async fn outputs(&self, stack_id: &str, logical_id: &str) -> Result<Option<Outputs>> {
+        let resource = Key::resource_of(stack_id, logical_id);
+        Ok(lock(&self.state).resources.get(&resource).and_then(|(resource, _)| resource.copy().outputs))
+    }
+
+    async fn nearest_deadline(&self) -> Result<Option<Timestamp>> {
+        let state = lock(&self.state);
+        let unanswered = state.unfinished_entries().filter(|(_, entry)| entry.reply.is_none());
+        Ok(unanswered.map(|(_, entry)| entry.deadline.at).min())
+    }
+
+    async fn open_requests(&self) -> Result<Vec<OpenRequests>> {
+        let (state, now, mut counts) = (lock(&self.state), Timestamp::now(), BTreeMap::new());
+        for (_, entry) in state.unfinished_entries() {
+            let state = match entry.phase {
+                Phase::Waiting { until, .. } if now < until => OpenRequests::PARKED,
+                _ => OpenRequests::state_of(&entry.phase),
+            };
+            *counts.entry((&entry.queue, state)).or_default() += 1;
+        }
+        let row = |((queue, state), count): ((&String, &str), _)| OpenRequests {
+            queue: queue.clone(),
+            state: state.into(),
+            count,
+        };
+        Ok(counts.into_iter().map(row).collect())
+    }
+}
+
 impl State {
+    /// The entries for which `due_at` has come, the nearest deadline first.
+    fn due(&self, due_at: impl Fn(&Entry) -> Option<Timestamp>) -> Vec<(Key, &Entry)> {
+        let now = Timestamp::now();
+        let mut due: Vec<_> = self
+            .unfinished_entries()
+            .filter(|(_, entry)| due_at(entry).is_some_and(|at| at <= now))
+            .collect();
+        due.sort_by_key(|(key, entry)| (entry.deadline.at, *key));
+        due
+    }
+
     fn unfinished_entries(&self) -> impl Iterator<Item = (Key, &Entry)> {
         self.unfinished
             .keys()
@@ -163,7 +192,7 @@ impl State {
         {
             match self.entries.get_mut(&key) {
                 // A duplicate has reopened it. It joins the queue again when it finishes.
-                Some(slot) if self.unfinished.contains_key(&key) => slot.is_forgettable = false,
+                Some(kept) if self.unfinished.contains_key(&key) => kept.is_forgettable = false,
                 _ => self.forget(key),
             }
         }

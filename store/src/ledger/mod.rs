@@ -1,67 +1,66 @@
-//! The ledger: what workers must remember. Claims, attempts, progress and replies.
+//! Keeps the ledger: in a database that the whole fleet shares, or in one worker's memory.
 
+mod clock_estimate;
 mod committer;
 mod draft;
-mod durable;
 mod memory;
 mod packed;
-mod rows;
+mod queries;
+mod sql;
 mod write_cache;
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use stackhand_ledger::{Decision, Entry, Event, Key};
-use stackhand_protocol::{Outputs, Timestamp};
+use stackhand_ledger::{Decision, Event, Key};
+use stackhand_protocol::Clock;
 use tokio::sync::Notify;
 
-pub(crate) use rows::open_entry;
-
+use self::committer::Committer;
+pub use self::committer::Tables;
+pub use self::draft::{Draft, DraftEntry, Drafts};
+use self::memory::Memory;
+pub use self::queries::{Backlog, Due, Lane, OpenRequests, Queries};
+use self::sql::SqlTables;
+pub(crate) use self::sql::{open_entry, plain_text};
+pub use self::write_cache::{Cache, Cached, WriteCache};
+use crate::batch::Batcher;
 use crate::{Core, Result};
-use durable::Durable;
-use memory::Memory;
 
-/// A handle on a ledger, cheap to clone.
+/// A handle on a ledger, cheap to clone. It is changed by [`apply`](Self::apply), and read by its [`Queries`].
 #[derive(Clone)]
 pub struct Ledger {
-    backend: Backend,
+    writer: Writer,
+    queries: Arc<dyn Queries>,
     woken: Arc<Notify>,
 }
 
 #[derive(Clone)]
-enum Backend {
-    Durable(Arc<Durable>),
+enum Writer {
+    Batched(Batcher<Committer>),
     Memory(Arc<Memory>),
 }
 
-/// Which due entries a worker asks for.
-pub enum Wanted<'a> {
-    /// Those of its queues that need a slot, but for resource types whose handler is full.
-    ToRun { queues: &'a [String], except_types: &'a [String] },
-    /// Those of its queues with a reply to send, and those of any queue that are out of time.
-    ToAnswer { queues: &'a [String] },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Due {
-    pub key: Key,
-    pub request_id: String,
-    pub resource_type: String,
-}
-
 impl Ledger {
-    pub(crate) fn durable(core: Arc<Core>) -> Self {
-        Self { backend: Backend::Durable(Arc::new(Durable::new(core))), woken: Arc::default() }
+    pub(crate) fn in_database(core: Arc<Core>) -> Self {
+        Self::in_tables(Arc::new(SqlTables::new(core)), Box::new(WriteCache::default()), Clock::System)
+    }
+
+    /// A ledger that commits in batches to `tables`. The simulation brings its own three parts.
+    pub fn in_tables(tables: Arc<dyn Tables>, cache: Box<dyn Cache>, clock: Clock) -> Self {
+        let writer = Writer::Batched(Batcher::spawn(Committer::new(tables.clone(), cache, clock)));
+        Self { writer, queries: tables, woken: Arc::default() }
     }
 
     /// A ledger that dies with its process, and remembers the last `capacity` finished requests.
     pub fn in_memory(capacity: usize) -> Self {
-        Self { backend: Backend::Memory(Arc::new(Memory::new(capacity))), woken: Arc::default() }
+        let memory = Arc::new(Memory::new(capacity));
+        Self { writer: Writer::Memory(memory.clone()), queries: memory, woken: Arc::default() }
     }
 
     /// Whether an admitted request is safe without its message.
     pub fn is_durable(&self) -> bool {
-        matches!(self.backend, Backend::Durable(_))
+        matches!(self.writer, Writer::Batched(_))
     }
 
     /// After an error the event may or may not have taken effect, and is safe to repeat.
@@ -79,9 +78,9 @@ impl Ledger {
     }
 
     async fn apply_one(&self, key: Key, event: Event) -> Result<(Decision, Option<Key>)> {
-        match &self.backend {
-            Backend::Durable(durable) => durable.apply(key, event).await,
-            Backend::Memory(memory) => Ok(memory.apply(key, &event)),
+        match &self.writer {
+            Writer::Batched(batcher) => batcher.apply((key, event)).await,
+            Writer::Memory(memory) => Ok(memory.apply(key, &event)),
         }
     }
 
@@ -90,51 +89,20 @@ impl Ledger {
         self.woken.notified().await;
     }
 
-    /// Entries whose time has come, longest overdue first. [`Event::Resume`] decides who gets each.
-    pub async fn due(&self, wanted: Wanted<'_>, limit: usize) -> Result<Vec<Due>> {
-        match &self.backend {
-            Backend::Durable(durable) => durable.due(wanted, limit).await,
-            Backend::Memory(memory) => Ok(memory.due(&wanted, limit)),
-        }
-    }
-
-    pub async fn entry(&self, key: Key) -> Result<Option<Entry>> {
-        match &self.backend {
-            Backend::Durable(durable) => durable.entry(key).await,
-            Backend::Memory(memory) => Ok(memory.entry(key)),
-        }
-    }
-
-    /// The request's JSON as it arrived, URLs included.
-    pub async fn body(&self, key: Key) -> Result<Option<Bytes>> {
-        match &self.backend {
-            Backend::Durable(durable) => durable.body(key).await,
-            Backend::Memory(memory) => Ok(memory.body(key)),
-        }
-    }
-
-    pub async fn outputs(&self, stack_id: &str, logical_id: &str) -> Result<Option<Outputs>> {
-        let resource = Key::resource_of(stack_id, logical_id);
-        match &self.backend {
-            Backend::Durable(durable) => durable.outputs(resource).await,
-            Backend::Memory(memory) => Ok(memory.outputs(resource)),
-        }
-    }
-
-    /// The earliest deadline among the requests that have no outcome yet.
-    pub async fn nearest_deadline(&self) -> Result<Option<Timestamp>> {
-        match &self.backend {
-            Backend::Durable(durable) => durable.nearest_deadline().await,
-            Backend::Memory(memory) => Ok(memory.nearest_deadline()),
-        }
-    }
-
     /// Returns once the request's message may be removed from its queue: at once if the ledger is
     /// durable, else when the request is finished, with why its reply did not arrive if it did not.
     pub async fn released(&self, key: Key) -> Option<String> {
-        match &self.backend {
-            Backend::Durable(_) => None,
-            Backend::Memory(memory) => memory.finished(key).await,
+        match &self.writer {
+            Writer::Batched(_) => None,
+            Writer::Memory(memory) => memory.finished(key).await,
         }
+    }
+}
+
+impl Deref for Ledger {
+    type Target = dyn Queries;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.queries
     }
 }

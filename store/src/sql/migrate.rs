@@ -28,6 +28,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0002_stacks.sql", readable_from = 1),
     migration!("0003_console.sql", readable_from = 1),
     migration!("0004_lean_indexes.sql", readable_from = 1),
+    migration!("0006_open_requests.sql", readable_from = 5),
 ];
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

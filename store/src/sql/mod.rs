@@ -1,6 +1,6 @@
 //! One way to talk to SQLite and PostgreSQL. Statements use `$1` and are otherwise plain SQL.
 
-mod clock;
+mod dialect;
 mod listen;
 mod migrate;
 mod save;
@@ -16,18 +16,16 @@ use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool, Postgres, SqlitePool};
-use stackhand_protocol::Timestamp;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 pub(crate) use migrate::READ_HISTORY;
 pub use migrate::Schema;
-pub(crate) use save::Write;
+pub(crate) use save::{Statement, Write, by_column};
 pub(crate) use session::Session;
 pub(crate) use table::Table;
 pub(crate) use value::{Param, Row};
 
-use self::clock::ClockEstimate;
 use self::session::Connection;
 use crate::batch::COMMITS_AT_ONCE;
 use crate::settings::Target;
@@ -57,7 +55,6 @@ pub(crate) struct Db {
     /// each back, and hand out the coldest.
     spares: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
     saves: save::Statements,
-    clock: Mutex<ClockEstimate>,
 }
 
 enum Pool {
@@ -87,8 +84,8 @@ impl Db {
                 commits: postgres_pool(&options, COMMIT_CONNECTIONS, COMMIT_SETTINGS),
             },
         };
-        let (migrated, spares, saves, clock) = Default::default();
-        Self { pool, migrated, spares, saves, clock }
+        let (migrated, spares, saves) = Default::default();
+        Self { pool, migrated, spares, saves }
     }
 
     /// An expression for the database's clock, in milliseconds.
@@ -101,9 +98,8 @@ impl Db {
         }
     }
 
-    /// The least and the most that the database's clock can show, if a load has read it lately.
-    pub(crate) fn estimate_time(&self) -> Option<[Timestamp; 2]> {
-        lock(&self.clock).estimate(stackhand_protocol::Clock::System.now())
+    fn is_sqlite(&self) -> bool {
+        matches!(self.pool, Pool::Sqlite(_))
     }
 
     /// A condition: `column` is among the texts in parameter `number`.

@@ -1,9 +1,10 @@
 //! Writes many versioned records in one commit, each only if nobody has changed it since it was read.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 
-use sqlx::{AssertSqlSafe, Connection as _, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection as _};
 
 use super::session::Connection;
 use super::{Param, Session, Table, value};
@@ -24,6 +25,10 @@ impl Write {
     /// The successor of `version`, in a table with no fixed columns.
     pub(crate) fn after(version: i64, id: String, state: Vec<u8>, changing: Vec<Param>) -> Self {
         Self { id, version: version + 1, state, changing, fixed: (version == 0).then(Vec::new) }
+    }
+
+    fn statement(self, [update, insert]: &[String; 2]) -> Statement<'_> {
+        (if self.fixed.is_some() { insert } else { update }, self.into_params().collect())
     }
 
     fn into_params(self) -> impl Iterator<Item = Param> {
@@ -77,7 +82,37 @@ fn join(parts: impl Iterator<Item = String>) -> String {
     parts.collect::<Vec<_>>().join(", ")
 }
 
+pub(crate) type Statement<'a> = (&'a str, Vec<Param>);
+
 impl Session<'_> {
+    pub(crate) fn is_sqlite(&self) -> bool {
+        self.db.is_sqlite()
+    }
+
+    /// On SQLite, runs groups of statements in one transaction. A group goes on only if its first statement
+    /// changes a row. Returns the names of those groups.
+    pub(crate) async fn run_guarded<N: Eq + Hash>(
+        &mut self,
+        groups: Vec<(N, Vec<Statement<'_>>)>,
+    ) -> Result<HashSet<N>> {
+        let Connection::Sqlite(connection) = &mut self.connection else {
+            unreachable!("PostgreSQL saves in one statement")
+        };
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        let mut won = HashSet::new();
+        'groups: for (name, statements) in groups {
+            for (index, (sql, params)) in statements.into_iter().enumerate() {
+                let query = value::bind_sqlite(sqlx::query(AssertSqlSafe(sql)), params);
+                if query.execute(&mut *transaction).await?.rows_affected() == 0 && index == 0 {
+                    continue 'groups;
+                }
+            }
+            won.insert(name);
+        }
+        transaction.commit().await?;
+        Ok(won)
+    }
+
     /// Writes each row that is still at the version that was read, and returns the ids of those.
     pub(crate) async fn save(&mut self, table: &'static Table, rows: Vec<Write>) -> Result<HashSet<String>> {
         self.save_with(table, rows, table, Vec::new()).await
@@ -95,8 +130,14 @@ impl Session<'_> {
         if rows.is_empty() {
             return Ok(HashSet::new());
         }
-        if let Connection::Sqlite(connection) = &mut self.connection {
-            return save_row_by_row(connection, table, rows, dependant_table, dependants).await;
+        if self.is_sqlite() {
+            let (guarded, dependant) = (single_row(table, true), single_row(dependant_table, false));
+            let mut groups: HashMap<_, _> =
+                rows.into_iter().map(|row| (row.id.clone(), vec![row.statement(&guarded)])).collect();
+            for (owner, row) in dependants {
+                groups.entry(owner).and_modify(|group| group.push(row.statement(&dependant)));
+            }
+            return self.run_guarded(groups.into_iter().collect()).await;
         }
         // New rows and then old ones, each in order of id, so that two batches cannot deadlock.
         rows.sort_unstable_by(|a, b| a.id.cmp(&b.id));
@@ -106,7 +147,9 @@ impl Session<'_> {
             for (is_new, rows) in [(true, new), (false, old)].into_iter().filter(|(_, rows)| !rows.is_empty())
             {
                 shapes.push(Shape { table, is_new, is_guarded });
-                params.extend(by_column(rows));
+                params.extend(by_column(
+                    rows.into_iter().map(|(owner, row)| row.into_params().chain(owner.map(Param::from))),
+                ));
             }
         };
         add(table, true, rows.into_iter().map(|row| (None, row)).collect());
@@ -117,13 +160,15 @@ impl Session<'_> {
     }
 }
 
-/// An array for each column, and last for the owners if there are any.
-fn by_column(rows: Vec<(Option<String>, Write)>) -> impl Iterator<Item = Param> {
-    let (count, mut arrays) = (rows.len(), Vec::<Vec<_>>::new());
-    for (owner, row) in rows {
-        for (index, value) in row.into_params().chain(owner.map(Param::from)).enumerate() {
+/// An array for each column, for PostgreSQL's `unnest`.
+pub(crate) fn by_column(
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = Param>>,
+) -> impl Iterator<Item = Param> {
+    let mut arrays = Vec::<Vec<_>>::new();
+    for row in rows {
+        for (index, value) in row.into_iter().enumerate() {
             if index == arrays.len() {
-                arrays.push(Vec::with_capacity(count));
+                arrays.push(Vec::new());
             }
             arrays[index].push(value);
         }
@@ -158,38 +203,11 @@ fn all_in_one(shapes: &[Shape]) -> String {
     format!("WITH {} SELECT id FROM won", steps.join(", "))
 }
 
-async fn save_row_by_row(
-    connection: &mut SqliteConnection,
-    table: &'static Table,
-    rows: Vec<Write>,
-    dependant_table: &'static Table,
-    dependants: Vec<(String, Write)>,
-) -> Result<HashSet<String>> {
-    let statements = |table, is_guarded| {
-        [false, true].map(|is_new| {
-            let shape = Shape { table, is_new, is_guarded };
-            let given = (1..).zip(shape.columns()).map(|(number, column)| format!("${number} AS {column}"));
-            shape.statement(&format!("SELECT {}", join(given)), "TRUE")
-        })
-    };
-    let query = |statements: &[String; 2], row: Write| {
-        let sql = AssertSqlSafe(statements[usize::from(row.fixed.is_some())].as_str());
-        value::bind_sqlite(sqlx::query(sql), row.into_params().collect())
-    };
-    let (guarded, dependant) = (statements(table, true), statements(dependant_table, false));
-    let mut won = HashSet::new();
-    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
-    for row in rows {
-        let id = row.id.clone();
-        if query(&guarded, row).execute(&mut *transaction).await?.rows_affected() > 0 {
-            won.insert(id);
-        }
-    }
-    for (owner, row) in dependants {
-        if won.contains(&owner) {
-            query(&dependant, row).execute(&mut *transaction).await?;
-        }
-    }
-    transaction.commit().await?;
-    Ok(won)
+/// The statements for a row that is stored already, and for a new one.
+fn single_row(table: &'static Table, is_guarded: bool) -> [String; 2] {
+    [false, true].map(|is_new| {
+        let shape = Shape { table, is_new, is_guarded };
+        let given = (1..).zip(shape.columns()).map(|(number, column)| format!("${number} AS {column}"));
+        shape.statement(&format!("SELECT {}", join(given)), "TRUE")
+    })
 }

@@ -31,7 +31,7 @@ impl Session<'_> {
         }
     }
 
-    pub(super) async fn fetch(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
+    pub(crate) async fn fetch(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
         let sql = AssertSqlSafe(sql);
         match &mut self.connection {
             Connection::Sqlite(connection) => {

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use stackhand_protocol::{Clock, Timestamp};
+use stackhand_protocol::Timestamp;
 
 use super::{Db, Session};
-use crate::{Result, lock};
+use crate::Result;
 
 /// A table whose rows start with `id`, `version` and `state`.
 #[derive(PartialEq, Eq, Hash)]
@@ -20,29 +20,22 @@ pub(crate) struct Table {
 /// Rows as they stood at one moment.
 pub(crate) struct Snapshot {
     pub(crate) now: Timestamp,
-    /// For each table that was asked for, the version and state by id.
-    pub(crate) tables: Vec<HashMap<String, (i64, Vec<u8>)>>,
+    /// The version and state by id.
+    pub(crate) rows: HashMap<String, (i64, Vec<u8>)>,
 }
 
 impl Session<'_> {
-    pub(crate) async fn load(&mut self, wanted: Vec<(&Table, Vec<String>)>) -> Result<Snapshot> {
-        let mut sql = format!("SELECT CAST(-1 AS BIGINT), '', {}, NULL", self.db.now());
-        for (index, (table, _)) in wanted.iter().enumerate() {
-            let (name, among) = (table.name, self.db.among("id", index + 1));
-            sql += &format!(" UNION ALL SELECT {index}, id, version, state FROM {name} WHERE {among}");
-        }
-        let mut snapshot =
-            Snapshot { now: Timestamp::from_millis(0), tables: vec![HashMap::new(); wanted.len()] };
-        let params = wanted.into_iter().map(|(_, ids)| ids.into()).collect();
-        let (asked, rows, answered) =
-            (Clock::System.now(), self.fetch(&sql, params).await?, Clock::System.now());
-        for row in rows {
-            match usize::try_from(row.get::<i64>(0)?) {
-                Ok(table) => drop(snapshot.tables[table].insert(row.get(1)?, (row.get(2)?, row.get(3)?))),
-                Err(_) => snapshot.now = Timestamp::from_millis(row.get(2)?),
+    pub(crate) async fn load(&mut self, table: &Table, ids: Vec<String>) -> Result<Snapshot> {
+        let (now, name, among) = (self.db.now(), table.name, self.db.among("id", 1));
+        let sql =
+            format!("SELECT NULL, {now}, NULL UNION ALL SELECT id, version, state FROM {name} WHERE {among}");
+        let mut snapshot = Snapshot { now: Timestamp::from_millis(0), rows: HashMap::new() };
+        for row in self.fetch(&sql, vec![ids.into()]).await? {
+            match row.get(0)? {
+                Some(id) => drop(snapshot.rows.insert(id, (row.get(1)?, row.get(2)?))),
+                None => snapshot.now = Timestamp::from_millis(row.get(1)?),
             }
         }
-        lock(&self.db.clock).note(snapshot.now, asked, answered);
         Ok(snapshot)
     }
 }

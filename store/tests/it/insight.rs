@@ -31,20 +31,23 @@ async fn opened(database: &Database) -> (Store, i64) {
 ///
 /// `count` requests, 50 ms apart from `from`, each of which took `millis`. With `direct`, in the ledger.
 async fn arrive(database: &Database, direct: Option<u8>, status: &str, count: u32, from: i64, millis: &str) {
+    let is_open = status == "PENDING";
     let (table, columns, values) = match direct {
-        None => ("operations", ", expire_at", String::new()),
-        Some(direct) => (
-            "ledger_requests",
-            ", direct, queue, request_id, deadline_at, rescue_at",
-            format!(", {direct}, 'q', 'r', 0"),
+        None => ("operations", "version, expire_at", format!("1, {}", if is_open { "1" } else { "NULL" })),
+        Some(direct) if is_open => (
+            "open_requests",
+            "direct, queue, request_id, deadline_at, address, phase, answer_at, rescue_at",
+            format!("{direct}, 'q', 'r', 0, 't', 'waiting', 1, 1"),
         ),
+        Some(direct) => {
+            ("request_history", "direct, queue, request_id, deadline_at", format!("{direct}, 'q', 'r', 0"))
+        }
     };
-    let due_at = if status == "PENDING" { "1" } else { "NULL" };
     let (prefix, state) = (uuid::Uuid::new_v4(), if database.settings.is_shared() { "''" } else { "x''" });
     let sql = format!(
         "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {count}) \
-         INSERT INTO {table} (id, version, state, stack_id, resource_type, status, created_at, finished_at{columns}) \
-         SELECT '{prefix}' || i, 1, {state}, 's', 't', '{status}', {from} + i * 50, {from} + i * 50 + {millis}{values}, {due_at} FROM n"
+         INSERT INTO {table} (id, state, stack_id, resource_type, status, created_at, finished_at, {columns}) \
+         SELECT '{prefix}' || i, {state}, 's', 't', '{status}', {from} + i * 50, {from} + i * 50 + {millis}, {values} FROM n"
     );
     database.execute(&sql).await;
 }
@@ -84,7 +87,7 @@ async fn a_counted_step_is_corrected_when_its_pending_request_finishes(database:
     let (store, now) = opened(&database).await;
     arrive(&database, Some(1), "PENDING", 1, now - 30 * 60_000, "NULL").await;
     assert_eq!(counts(&hour(&store, now).await.0[29]), (0, 0, 1));
-    database.execute(&format!("UPDATE ledger_requests SET status = 'FAILED', finished_at = {now}")).await;
+    database.execute(&format!("UPDATE open_requests SET status = 'FAILED', finished_at = {now}")).await;
     assert_eq!(counts(&hour(&store, now).await.0[29]), (0, 1, 0));
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use stackhand_ledger::Event;
 use stackhand_protocol::{Object, Outcome, Subject};
-use stackhand_store::ledger::Wanted;
+use stackhand_store::ledger::Lane;
 use stackhand_store::listing::Filter;
 use stackhand_store::{Error, Settings, Store};
 use tempfile::TempDir;
@@ -81,8 +81,9 @@ async fn a_record_that_cannot_be_read_does_not_block_those_that_are_due(database
         job.ledger.apply(job.key(), Event::HandBack(job.claim.clone(), "stopping")).await.unwrap();
     }
     assert!(new.ledger().apply(locked.key(), Event::Resume(locked.claim.clone())).await.is_err());
-    let due =
-        new.ledger().due(Wanted::ToRun { queues: &[QUEUE.into()], except_types: &[] }, 1).await.unwrap();
+    new.ledger().set_aside(locked.key()).await.unwrap();
+    let lane = Lane { queue: QUEUE.into(), address: "Custom::Thing".into() };
+    let due = new.ledger().reserve_to_run(&lane, 1).await.unwrap();
     assert_eq!(due[0].key, readable.key());
     locked.resume().await.run();
 }

@@ -5,7 +5,6 @@ use stackhand_ledger::operation::Change;
 use stackhand_ledger::{Decision, Event};
 use stackhand_protocol::Subject;
 use stackhand_store::Store;
-use stackhand_store::ledger::Wanted;
 use stackhand_store::listing::Filter;
 
 use crate::ledger::{Job, QUEUE};
@@ -66,7 +65,7 @@ async fn version_3_keeps_its_requests(database: Database) {
     let fail = Event::Fail { by: "operator".into(), reason: "given up".into(), unseen: None };
     assert!(matches!(store.ledger().apply(waiting.key(), fail).await.unwrap(), Decision::Noted));
     eventually("its reply to be due", async || {
-        let due = store.ledger().due(Wanted::ToAnswer { queues: &queues }, 10).await.unwrap();
+        let due = store.ledger().reserve_to_answer(&queues, 10).await.unwrap();
         due.into_iter().find(|due| due.key == waiting.key())
     })
     .await;

@@ -28,7 +28,7 @@ pub(crate) async fn run(rig: &Rig, targets: &mut Targets) {
     soak(rig, &full, targets).await;
     let mut connection = PgConnection::connect(&full.url).await.unwrap();
     let size =
-        "SELECT COUNT(*), pg_database_size(current_database()) FROM ledger_requests WHERE status = 'SUCCESS'";
+        "SELECT COUNT(*), pg_database_size(current_database()) FROM request_history WHERE status = 'SUCCESS'";
     let (rows, bytes): (i64, i64) = sqlx::query_as(size).fetch_one(&mut connection).await.unwrap();
     assert!(rows as usize >= rig.options.count(REQUESTS));
     println!("The store holds {rows} finished requests in {} MiB.\n", bytes >> 20);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stackhand_ledger::{Claim, Event, Phase, Room, SendResult, Wait};
 use stackhand_protocol::{Outcome, Timestamp};
-use stackhand_store::ledger::{Ledger, Wanted};
+use stackhand_store::ledger::{Lane, Ledger};
 
 use super::{HOUR, Job, QUEUE, built, in_progress, on_each_ledger};
 use crate::support::eventually;
@@ -26,6 +26,9 @@ on_each_ledger!(
     a_callback_waits_for_its_delay,
     case_16_one_deadline_spans_all_polls_and_redeliveries,
     only_the_running_claim_sets_the_last_output,
+    a_lapsed_lease_stands_while_takeovers_are_held,
+    what_a_lost_attempt_built_is_named_if_the_next_one_fails,
+    only_a_process_that_died_makes_the_next_call_run_alone,
 );
 
 async fn a_claim_holds_its_request_against_others(ledger: &Ledger) {
@@ -147,11 +150,11 @@ async fn a_request_without_a_slot_is_due_only_for_workers_that_can_run_it(ledger
     let mut full = Job::create(ledger, "r1");
     full.claim.room = Room::None;
     assert_eq!(full.admit().await.wait(), Some(Wait::Slot));
-    let (ours, full_types) = ([QUEUE.to_owned()], [full.arrival.subject.resource_type.clone()]);
     assert!(full.is_due_to_run().await);
-    assert!(!full.is_due(Wanted::ToRun { queues: &["queue:other".into()], except_types: &[] }).await);
-    assert!(!full.is_due(Wanted::ToRun { queues: &ours, except_types: &full_types }).await);
-    assert!(!full.is_due(Wanted::ToAnswer { queues: &ours }).await);
+    assert_eq!(ledger.backlog(&["queue:other".into()], 100).await.unwrap(), []);
+    let other_handler = Lane { queue: QUEUE.into(), address: "Custom::Other".into() };
+    assert_eq!(ledger.reserve_to_run(&other_handler, 100).await.unwrap(), []);
+    assert!(!full.is_due_to_answer(QUEUE).await);
     assert_eq!(Job::create(ledger, "r1").resume().await.run().attempt, 1);
 }
 
@@ -202,4 +205,40 @@ async fn only_the_running_claim_sets_the_last_output(ledger: &Ledger) {
     job.claim = saying(&job, "done");
     job.finish(built("db-1")).await.send();
     assert_eq!(job.entry().await.output.as_deref(), Some("done"));
+}
+
+async fn a_lapsed_lease_stands_while_takeovers_are_held(ledger: &Ledger) {
+    let job = Job::create(ledger, "r1").short_lived();
+    job.admit().await.run();
+    let mut sweeper = job.rival();
+    sweeper.claim.may_take_over = false;
+    assert_eq!(sweeper.resume_when_due_to_run().await.wait(), None);
+    assert_eq!(job.finish(built("db-1")).await.send().reply.physical_id(), "db-1");
+}
+
+async fn what_a_lost_attempt_built_is_named_if_the_next_one_fails(ledger: &Ledger) {
+    let lost = Job::create(ledger, "r1").short_lived();
+    lost.admit().await.run();
+    let next = lost.rival();
+    next.resume_when_due_to_run().await.run();
+    assert_eq!(lost.finish(built("db-1")).await.kind(), "Overruled");
+    let outgoing = next.finish(Outcome::failed("it exists already")).await.failure("exists already");
+    assert_eq!(outgoing.reply.physical_id(), "db-1");
+}
+
+async fn only_a_process_that_died_makes_the_next_call_run_alone(ledger: &Ledger) {
+    let mut job = Job::create(ledger, "r1");
+    job.claim.max_attempts = 10;
+    job.admit().await.run();
+    job.tell(Event::HandBack(job.claim.clone(), "the worker was stopped")).await.wait();
+    job = job.rival().short_lived();
+    assert!(!job.resume_when_due_to_run().await.run().needs_own_process, "after a hand-back");
+    job = job.rival();
+    assert!(!job.resume_when_due_to_run().await.run().needs_own_process, "after its worker died");
+    job.finish(Outcome::retry("busy")).await.wait();
+    job = job.rival();
+    assert!(!job.resume_when_due_to_run().await.run().needs_own_process, "after a retry");
+    job.claim.process_died = true;
+    job.finish(Outcome::retry("The handler exited")).await.wait();
+    assert!(job.rival().resume_when_due_to_run().await.run().needs_own_process);
 }

@@ -4,6 +4,7 @@ mod attempts;
 mod memory;
 mod order;
 mod replies;
+mod schedule;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use stackhand_ledger::{
     Arrival, Claim, Decision, Entry, Event, Grant, Key, Outgoing, Room, SendResult, Wait,
 };
 use stackhand_protocol::{DeadlineHints, Object, Outcome, RequestType, ResponseUrl, Subject, Timestamp};
-use stackhand_store::ledger::{Ledger, Wanted};
+use stackhand_store::ledger::Ledger;
 
 use crate::support::{eventually, subject};
 
@@ -73,6 +74,8 @@ impl Job {
             body: json!({"RequestId": subject.request_id}).to_string().into(),
             subject,
             queue: QUEUE.into(),
+            address: None,
+            weight: 0,
             sent_at: Some(Timestamp::now()),
             hints: DeadlineHints { queue: Some(HOUR), ..DeadlineHints::default() },
             traceparent: None,
@@ -86,6 +89,8 @@ impl Job {
             max_attempts: 3,
             room: Room::IsolatedSlot,
             keeps_outputs: false,
+            may_take_over: true,
+            process_died: false,
             output: None,
         };
         Self { ledger: ledger.clone(), arrival, claim }
@@ -160,12 +165,14 @@ impl Job {
         self.ledger.entry(self.key()).await.unwrap().unwrap()
     }
 
-    async fn is_due(&self, wanted: Wanted<'_>) -> bool {
-        self.ledger.due(wanted, 100).await.unwrap().iter().any(|due| due.key == self.key())
+    async fn is_due_to_answer(&self, queue: &str) -> bool {
+        let due = self.ledger.reserve_to_answer(&[queue.into()], 100).await.unwrap();
+        due.iter().any(|due| due.key == self.key())
     }
 
+    /// Whether any request of its queue is.
     async fn is_due_to_run(&self) -> bool {
-        self.is_due(Wanted::ToRun { queues: &[QUEUE.into()], except_types: &[] }).await
+        !self.ledger.backlog(&[QUEUE.into()], 100).await.unwrap().is_empty()
     }
 
     async fn resume_when_due_to_run(&self) -> Told {
@@ -174,7 +181,7 @@ impl Job {
     }
 
     async fn resume_when_due_to_answer(&self, queue: &str) -> Told {
-        let is_due = async || self.is_due(Wanted::ToAnswer { queues: &[queue.into()] }).await.then_some(());
+        let is_due = async || self.is_due_to_answer(queue).await.then_some(());
         eventually("the answer to be due", is_due).await;
         self.resume().await
     }

@@ -17,6 +17,8 @@ on_each_ledger!(
     a_redelivered_create_keeps_its_turn_while_it_waits,
     a_create_that_its_delete_overtook_does_not_run,
     a_delete_that_ran_but_was_never_answered_still_stops_its_create,
+    an_update_that_a_later_request_overtook_does_not_run,
+    an_update_of_unknown_age_supersedes_nothing,
     an_overruled_attempt_holds_the_resource_until_it_stops,
     a_late_rescue_does_not_free_a_resource_that_another_attempt_holds,
     the_delete_of_a_create_that_built_nothing_needs_no_handler,
@@ -74,6 +76,21 @@ async fn a_delete_that_ran_but_was_never_answered_still_stops_its_create(ledger:
     Job::change(ledger, Delete, "delete", "x").with_timeout(1).admit().await.run();
     tokio::time::sleep(Duration::from_secs(1)).await;
     Job::create(ledger, "early").sent_at(ago(600)).admit().await.failure("a later Delete");
+}
+
+async fn an_update_that_a_later_request_overtook_does_not_run(ledger: &Ledger) {
+    let update = |id, age| Job::change(ledger, Update, id, "db-1").sent_at(ago(age));
+    update("newer", 20).complete(Outcome::done()).await;
+    update("older", 30).admit().await.failure("Not run: a later Update");
+    update("newest", 15).complete(Outcome::done()).await;
+    Job::change(ledger, Delete, "delete", "db-1").sent_at(ago(5)).complete(Outcome::done()).await;
+    update("before the Delete", 10).admit().await.failure("Not run: a later Delete");
+    update("after the Delete", 1).admit().await.run();
+}
+
+async fn an_update_of_unknown_age_supersedes_nothing(ledger: &Ledger) {
+    Job::change(ledger, Update, "undated", "db-1").with_timeout(3600).complete(Outcome::done()).await;
+    Job::change(ledger, Update, "dated", "db-1").sent_at(ago(30)).admit().await.run();
 }
 
 async fn an_overruled_attempt_holds_the_resource_until_it_stops(ledger: &Ledger) {

@@ -1,33 +1,31 @@
-//! Sends replies to response URLs.
+//! One try to deliver a reply over HTTP.
 
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, DATE};
 use reqwest::{Client, ClientBuilder, StatusCode, redirect};
-use stackhand_ledger::{Outgoing, SendResult};
-use stackhand_protocol::{Backoff, Dialect, ResponseUrl, is_loopback, redact};
-use tokio::time::Instant;
+use stackhand_ledger::SendResult;
+use stackhand_protocol::{Dialect, ResponseUrl, is_loopback, redact};
 
-use crate::allow_list::AllowList;
-use crate::metrics;
-
-/// Tries that keep the slot. Later ones are scheduled by the ledger, and hold none.
-const QUICK_TRIES: usize = 4;
-const QUICK_TRIES_END: Duration = Duration::from_secs(3);
-const LONGEST_TRY: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 16 * 1024;
 
-pub(crate) struct Replier {
+/// What carries a reply to its engine. The simulation has one of its own.
+#[async_trait]
+pub(crate) trait Post: Send + Sync {
+    async fn post(&self, dialect: Dialect, url: &ResponseUrl, body: Bytes, patience: Duration) -> SendResult;
+}
+
+pub(crate) struct Http {
     /// Honours `HTTPS_PROXY` and its kin.
     client: Client,
     /// For this machine, which a proxy could not reach.
     local_client: Client,
-    pub(crate) allow_list: AllowList,
 }
 
-impl Replier {
-    pub(crate) fn new(allow_list: AllowList, concurrency: usize) -> Result<Self, String> {
+impl Http {
+    pub(crate) fn new(concurrency: usize) -> Result<Self, String> {
         // A redirect would lead past the allow list. Retries are ours, so no request need be copied for one.
         let build = |builder: ClientBuilder| {
             let builder = builder.redirect(redirect::Policy::none()).retry(reqwest::retry::never());
@@ -35,60 +33,13 @@ impl Replier {
             (builder.user_agent(concat!("stackhand/", env!("CARGO_PKG_VERSION"))).build())
                 .map_err(|error| format!("cannot make an HTTP client: {}", redact::error_chain(&error)))
         };
-        Ok(Self {
-            client: build(Client::builder())?,
-            local_client: build(Client::builder().no_proxy())?,
-            allow_list,
-        })
+        Ok(Self { client: build(Client::builder())?, local_client: build(Client::builder().no_proxy())? })
     }
+}
 
-    pub(crate) async fn send(&self, outgoing: &Outgoing, url: &ResponseUrl) -> SendResult {
-        // The endpoint that holds the call reads the reply from the ledger.
-        if crate::endpoint::is_inline(url) {
-            return SendResult::Delivered;
-        }
-        // Another pool's worker may have admitted the request, and can still send this.
-        if let Err(why) = self.allow_list.check(url) {
-            return SendResult::Failed(why);
-        }
-        let body = Bytes::from(outgoing.reply.to_body(&outgoing.subject, url));
-        let is_late = outgoing.time_left.is_zero();
-        // Silence must leave time for another try.
-        let patience = if is_late { LONGEST_TRY } else { outgoing.time_left / 4 };
-        let patience = patience.clamp(Duration::from_secs(1), LONGEST_TRY);
-        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-        let (began, mut tries) = (Instant::now(), 0);
-        loop {
-            tries += 1;
-            let result = self.try_once(outgoing.subject.dialect, url, body.clone(), patience).await;
-            let is_last = tries == QUICK_TRIES || began.elapsed() > QUICK_TRIES_END;
-            match &result {
-                SendResult::Delivered => metrics::reply("delivered"),
-                SendResult::Failed(error) if !(is_late && is_last) => {
-                    metrics::reply("retried");
-                    tracing::warn!(error, "the reply did not arrive, and will be sent again");
-                    if !is_last {
-                        tokio::time::sleep(backoff.next_delay()).await;
-                        continue;
-                    }
-                }
-                SendResult::Failed(error) | SendResult::Refused(error) => {
-                    metrics::reply("refused");
-                    tracing::error!(error, "the reply was refused; it is kept, and can be sent again");
-                    return SendResult::Refused(error.clone());
-                }
-            }
-            return result;
-        }
-    }
-
-    async fn try_once(
-        &self,
-        dialect: Dialect,
-        url: &ResponseUrl,
-        body: Bytes,
-        patience: Duration,
-    ) -> SendResult {
+#[async_trait]
+impl Post for Http {
+    async fn post(&self, dialect: Dialect, url: &ResponseUrl, body: Bytes, patience: Duration) -> SendResult {
         let client = if is_loopback(url.expose()) { &self.local_client } else { &self.client };
         let request = match dialect {
             // The URL is signed for an empty type, and S3 refuses any other.

@@ -11,19 +11,19 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 const FEWEST_TO_TIDY: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct AdmissionOrder {
+pub(super) struct AdmissionOrder {
     /// By resource, what tells that its latest message is admitted.
     latest: HashMap<u128, oneshot::Receiver<()>>,
     tidy_at: usize,
 }
 
-pub(crate) struct Ticket {
+pub(super) struct Ticket {
     ahead: Option<oneshot::Receiver<()>>,
     admitted: oneshot::Sender<()>,
 }
 
 impl AdmissionOrder {
-    pub(crate) fn ticket(&mut self, key: Key) -> Ticket {
+    pub(super) fn ticket(&mut self, key: Key) -> Ticket {
         if self.latest.len() >= self.tidy_at {
             self.latest.retain(|_, admitted| is_undecided(admitted));
             self.tidy_at = FEWEST_TO_TIDY.max(2 * self.latest.len());
@@ -41,7 +41,7 @@ fn is_undecided(admitted: &mut oneshot::Receiver<()>) -> bool {
 impl Ticket {
     /// Waits for the message ahead. Returns what to tell once this one is admitted, or `None` if that one
     /// goes back to its queue, as this must then too.
-    pub(crate) async fn turn(self) -> Option<oneshot::Sender<()>> {
+    pub(super) async fn turn(self) -> Option<oneshot::Sender<()>> {
         if let Some(ahead) = self.ahead {
             ahead.await.ok()?;
         }

@@ -3,7 +3,6 @@
 mod guard;
 mod inline;
 mod refusal;
-mod settings;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -16,17 +15,18 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use prometheus::{IntCounterVec, register_int_counter_vec};
 use stackhand_protocol::{Incoming, Object, Request, ResponseUrl, ResponseUrls, Timestamp};
+use stackhand_store::Store;
 use stackhand_transport::{Attributes, Error, Message, Publisher, Transports};
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use self::guard::Guard;
 use self::inline::SYNC_LIMIT;
-pub(crate) use self::inline::is_inline;
 use self::refusal::Refusal;
-pub(crate) use self::settings::Settings;
-use crate::context::{Context, request_span};
-use crate::settings::ReplyTo;
+use super::Intake;
+use crate::lifecycle::request_span;
+use crate::reply::SYNC_CALLER;
+use crate::settings;
 
 /// After the moment at which any worker may fail a `sync` request, and before the caller gives up.
 const CALL_LIMIT: Duration = Duration::from_millis(9800);
@@ -37,11 +37,15 @@ static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 
 /// Checks `worker.endpoint`, and gives the routes to serve on `worker.listen`.
-pub(crate) fn routes(context: &Arc<Context>, transports: &Transports) -> Result<Router, String> {
+pub(crate) fn routes(
+    intake: &Arc<Intake>,
+    transports: &Transports,
+    store: Option<&Store>,
+) -> Result<Router, String> {
     let mut by_path = HashMap::new();
-    for (index, settings) in context.settings.endpoints.iter().enumerate() {
+    for (index, settings) in intake.settings.endpoints.iter().enumerate() {
         let in_block = |why| format!("worker.endpoint[{index}]: {why}");
-        let endpoint = Endpoint::new(settings, context, transports).map_err(in_block)?;
+        let endpoint = Endpoint::new(settings, intake, transports, store).map_err(in_block)?;
         if by_path.insert(endpoint.guard.url.path().to_owned(), endpoint).is_some() {
             return Err(in_block("an earlier endpoint has the same path; give each its own".into()));
         }
@@ -64,7 +68,8 @@ pub(crate) fn routes(context: &Arc<Context>, transports: &Transports) -> Result<
 }
 
 struct Endpoint {
-    context: Arc<Context>,
+    intake: Arc<Intake>,
+    store: Option<Store>,
     transports: Transports,
     guard: Guard,
     is_sync: bool,
@@ -73,12 +78,18 @@ struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(settings: &Settings, context: &Arc<Context>, transports: &Transports) -> Result<Self, String> {
+    fn new(
+        settings: &settings::Endpoint,
+        intake: &Arc<Intake>,
+        transports: &Transports,
+        store: Option<&Store>,
+    ) -> Result<Self, String> {
         Ok(Self {
             is_sync: settings.web()?.sync,
-            guard: settings.guard(&context.settings)?,
-            queue: settings.queue_index(&context.settings)?,
-            context: context.clone(),
+            guard: Guard::new(settings, &intake.settings)?,
+            queue: settings.queue_index(&intake.settings)?,
+            intake: intake.clone(),
+            store: store.cloned(),
             transports: transports.clone(),
         })
     }
@@ -110,7 +121,7 @@ impl Endpoint {
         }
         if self.is_sync {
             let time_left = SYNC_LIMIT.saturating_sub(began.elapsed());
-            let answer = inline::answer(&self.context, self.queue, incoming, attributes, time_left);
+            let answer = self.answer(incoming, attributes, time_left);
             return answer.instrument(span.clone()).await;
         }
         self.enqueue(incoming, attributes).await?;
@@ -119,7 +130,7 @@ impl Endpoint {
 
     async fn authenticate(&self, headers: &HeaderMap, body: Body) -> Result<Object, Refusal> {
         self.guard.check_headers(headers)?;
-        let limits = &self.context.limits;
+        let limits = &self.intake.scheduler.limits;
         // The other way to fail is that the caller has gone.
         let json = to_bytes(body, limits.request_size).await;
         let json = json.map_err(|_| Refusal::TooLarge(limits.request_size))?;
@@ -132,11 +143,11 @@ impl Endpoint {
     fn read(&self, mut fields: Object) -> Result<Incoming, Refusal> {
         let url = fields.get(ResponseUrls::PUBLIC_FIELD).and_then(|url| url.as_str());
         if self.is_sync && url.is_none_or(|url| ResponseUrl::parse(url).is_err()) {
-            fields.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), inline::CALLER.as_str().into());
+            fields.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), SYNC_CALLER.as_str().into());
         }
         let json = serde_json::Value::Object(fields).to_string();
-        let dialect = self.context.settings.queues[self.queue].dialect;
-        Incoming::parse(json.as_bytes(), dialect, &self.context.limits)
+        let dialect = self.intake.settings.queues[self.queue].dialect;
+        Incoming::parse(json.as_bytes(), dialect, &self.intake.scheduler.limits)
             .map_err(|unreadable| Refusal::Invalid(unreadable.error.to_string()))
     }
 
@@ -145,10 +156,9 @@ impl Endpoint {
         Incoming { request, urls }: Incoming,
         attributes: Attributes,
     ) -> Result<(), Refusal> {
-        let Context { settings, replier, draining, .. } = &*self.context;
+        let (settings, draining) = (&self.intake.settings, &self.intake.scheduler.lifecycle.draining);
         // Once accepted, it could only become a dead letter while its stack waits.
-        let url = urls.clone().choose(settings.reply_to == ReplyTo::Inner);
-        replier.allow_list.check(&url).map_err(Refusal::Invalid)?;
+        self.intake.choose_url(urls.clone()).map_err(Refusal::Invalid)?;
 
         let entry = &settings.queues[self.queue];
         // A queue that is pinned to a topic takes nothing that was sent straight to it.

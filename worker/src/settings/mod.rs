@@ -1,3 +1,7 @@
+//! The `[worker]` section of the configuration.
+
+mod endpoint;
+
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,7 +11,8 @@ use serde::{Deserialize, Deserializer, de};
 use stackhand_protocol::{Dialect, ServiceToken, UrlPrefix, settings};
 use stackhand_transport::Subscription;
 
-/// The `[worker]` section.
+pub(crate) use self::endpoint::Endpoint;
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -27,7 +32,7 @@ pub struct Settings {
     #[serde(deserialize_with = "settings::up_to::<_, 100>")]
     pub max_attempts: usize,
     #[serde(rename = "endpoint")]
-    pub endpoints: Vec<crate::endpoint::Settings>,
+    pub endpoints: Vec<Endpoint>,
     /// A folder of aws-cfn-resource-bridge configuration.
     pub bridge_config: Option<PathBuf>,
     /// Whether to run code from templates and the registry. By default only the embedded fleet does.

@@ -3,48 +3,45 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stackhand_ledger::{Arrival, Key};
-use stackhand_protocol::{Request, Subject, Timestamp};
-use stackhand_store::dead_letters::DeadLetter;
+use stackhand_ledger::{Arrival, Key, Outgoing};
+use stackhand_protocol::{Deadline, Request, Subject, Timestamp, gate};
 use stackhand_transport::{Attributes, Delivery};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
-use crate::admission_order::{AdmissionOrder, Ticket};
-use crate::context::{Context, request_span};
-use crate::job::{Ending, Job};
-use crate::metrics;
-use crate::reading::{self, Reading};
+use super::Intake;
+use super::order::{AdmissionOrder, Ticket};
+use super::reading::Reading;
+use crate::lifecycle::request_span;
+use crate::reply::note_dead_letter;
+use crate::schedule::{Ending, Job};
 
 /// Keeps a message that cannot be handled just now from going round in a hot loop.
 const RELEASE_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Message {
-    context: Arc<Context>,
+pub(super) struct Message {
+    intake: Arc<Intake>,
     /// Its queue's place in the settings.
     index: usize,
     delivery: Delivery,
     seen_at: Timestamp,
-    _held: Option<OwnedSemaphorePermit>,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl Message {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        index: usize,
-        delivery: Delivery,
-        held: Option<OwnedSemaphorePermit>,
-    ) -> Self {
-        Self { context, index, delivery, seen_at: Timestamp::now(), _held: held }
+    pub(super) fn new(intake: Arc<Intake>, index: usize, delivery: Delivery) -> Self {
+        let _room = intake.hold(delivery.body.len());
+        Self { intake, index, delivery, seen_at: Timestamp::now(), _room }
     }
 
-    /// Reads the message at once, to give it its place, and leaves the rest to a task.
-    pub(crate) fn start(self: Box<Self>, slot: Option<OwnedSemaphorePermit>, order: &mut AdmissionOrder) {
-        let jobs = self.context.jobs.clone();
-        let (arrival, request) = match reading::read(&self.context, self.index, &self.delivery) {
+    /// Reads the message and finds it a slot, in the queue's order, and leaves the rest to a task.
+    pub(super) async fn start(self: Box<Self>, order: &mut AdmissionOrder) {
+        let scheduler = self.intake.scheduler.clone();
+        let jobs = &scheduler.lifecycle.jobs;
+        let (arrival, request) = match self.intake.read(self.index, &self.delivery) {
             Reading::Valid(arrival, request) => (arrival, Ok(request)),
-            Reading::Answerable(arrival, why) => (arrival, Err(why)),
-            Reading::Hopeless(subject, why) => {
+            Reading::Invalid(arrival, why) => (arrival, Err(why)),
+            Reading::Unanswerable(subject, why) => {
                 let span = subject
                     .as_ref()
                     .map_or_else(tracing::Span::none, |subject| request_span(&subject.request_id));
@@ -52,38 +49,39 @@ impl Message {
                 return drop(jobs.spawn(work.instrument(span)));
             }
         };
-        let (key, subject) = (Key::of(&arrival.subject), &arrival.subject);
-        let span = request_span(&subject.request_id);
-        jobs.spawn(self.handle(slot, order.ticket(key), arrival, request).instrument(span));
+        let slot = if request.is_ok() { scheduler.slot_for(&arrival).await } else { None };
+        let (key, span) = (Key::of(&arrival.subject), request_span(&arrival.subject.request_id));
+        // A request that waits is read again when its time comes, so its parsed form need not be kept.
+        let request = request.map(|request| slot.is_some().then_some(request));
+        let job = Job::new(scheduler.clone(), key, slot);
+        jobs.spawn(self.handle(job, order.ticket(key), arrival, request).instrument(span));
     }
 
     /// In place of a `request`, there may be why it cannot be read.
     async fn handle(
         mut self: Box<Self>,
-        slot: Option<OwnedSemaphorePermit>,
+        mut job: Job,
         ticket: Ticket,
         arrival: Arc<Arrival>,
-        request: Result<Arc<Request>, String>,
+        request: Result<Option<Arc<Request>>, String>,
     ) {
-        let (request, unreadable) = (request.as_ref().ok().cloned(), request.err());
-        let address = request.as_deref().map_or_else(|| "".into(), stackhand_handlers::Address::of);
-        let slot = slot.filter(|_| request.is_some());
-        let mut job = Job::new(self.context.clone(), Key::of(&arrival.subject), &address, slot).await;
+        let (request, unreadable) = request.map_or_else(|why| (None, Some(why)), |request| (request, None));
         let ending = match ticket.turn().await {
             None => Ending::Abandoned,
             admitted => job.admit(arrival.clone(), request, admitted).await,
         };
-        let (poison, is_durable) = (job.leave_slot(), self.context.ledger.is_durable());
+        let (poison, is_durable) = (job.leave_slot(), self.intake.scheduler.ledger.is_durable());
         let undelivered = match ending {
             Ending::Abandoned => return self.release().await,
+            Ending::Refused(error) => return Box::pin(self.refuse(&arrival, error.to_string())).await,
             // The store has the request in hand, and `ops resend` can send its reply again.
             Ending::Finished { .. } | Ending::Parked if is_durable => None,
             Ending::Finished { undelivered } => undelivered,
             // A ledger in memory dies with the process, so the broker keeps the message meanwhile.
             Ending::Parked => {
                 self.delivery.set_aside();
-                let released = self.context.ledger.released(job.key());
-                match self.context.halting.run_until_cancelled(released).await {
+                let released = self.intake.scheduler.ledger.released(job.key());
+                match self.intake.scheduler.lifecycle.halting.run_until_cancelled(released).await {
                     Some(undelivered) => undelivered,
                     None => return self.release().await,
                 }
@@ -106,27 +104,45 @@ impl Message {
     }
 
     async fn release(self: Box<Self>) {
-        self.context.draining.run_until_cancelled(tokio::time::sleep(RELEASE_PAUSE)).await;
+        self.intake.scheduler.lifecycle.draining.run_until_cancelled(tokio::time::sleep(RELEASE_PAUSE)).await;
         // If this fails, the broker takes the message back by itself.
         let _ = self.delivery.release().await;
     }
 
-    /// Into the store where there is one, since it encrypts and can be listed; else to the broker.
+    /// Answers FAILED without the ledger, which will never take this request, and keeps the message.
+    async fn refuse(self: Box<Self>, arrival: &Arrival, why: String) {
+        let (subject, now) = (&arrival.subject, Timestamp::now());
+        let deadline = Deadline::resolve(arrival.hints, subject.dialect, arrival.sent_at.unwrap_or(now));
+        let outgoing = Outgoing {
+            subject: subject.clone(),
+            queue: arrival.queue.clone(),
+            reply: gate::failure(subject, &format!("Not run: {why}"), None),
+            urls: Vec::new(),
+            deadline,
+            time_left: deadline.at.since(now),
+            is_new: true,
+            dead_letter: None,
+        };
+        self.intake.scheduler.replier.send(&outgoing, &arrival.url).await;
+        self.dead_letter(Some(outgoing.subject), &why).await;
+    }
+
+    /// Into the store where there is one; else to the broker.
     async fn dead_letter(self: Box<Self>, subject: Option<Subject>, reason: &str) {
-        let context = &self.context.clone();
-        let queue = &context.queues[self.index];
-        if context.store.is_none() {
+        let scheduler = self.intake.scheduler.clone();
+        let queue = &scheduler.queues[self.index];
+        let Some(dead_letters) = &scheduler.dead_letters else {
             return match self.delivery.dead_letter(reason).await {
                 Ok(()) => note_dead_letter(queue, reason),
                 Err(error) => {
                     tracing::error!(queue, reason, %error, "cannot dead-letter the message; it stays queued")
                 }
             };
-        }
+        };
         // A redrive must move neither its deadline nor its place among its resource's requests.
         let sent_at = self.delivery.attributes.sent_at.or(Some(self.seen_at));
         let attributes = &Attributes { sent_at, ..self.delivery.attributes.clone() };
-        match file_dead_letter(context, queue, subject, reason, attributes, &self.delivery.body).await {
+        match dead_letters.file(queue, subject, reason, attributes, &self.delivery.body).await {
             Ok(()) => self.ack().await,
             Err(error) => {
                 tracing::error!(queue, reason, %error, "cannot dead-letter the message; it stays queued");
@@ -134,31 +150,4 @@ impl Message {
             }
         }
     }
-}
-
-/// Does nothing without a store.
-pub(crate) async fn file_dead_letter(
-    context: &Context,
-    queue: &str,
-    subject: Option<Subject>,
-    reason: &str,
-    attributes: &Attributes,
-    body: &[u8],
-) -> stackhand_store::Result<()> {
-    let Some(store) = &context.store else { return Ok(()) };
-    let letter = DeadLetter {
-        queue: queue.to_owned(),
-        reason: reason.to_owned(),
-        worker: context.name.to_string(),
-        subject,
-        attributes: attributes.to_pairs().map(|(name, value)| (name.to_owned(), value)).collect(),
-    };
-    store.file_dead_letter(&letter, body).await?;
-    note_dead_letter(queue, reason);
-    Ok(())
-}
-
-fn note_dead_letter(queue: &str, reason: &str) {
-    metrics::dead_letter(queue);
-    tracing::error!(queue, reason, "the message is a dead letter");
 }

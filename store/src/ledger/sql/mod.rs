@@ -1,0 +1,83 @@
+//! The ledger's tables in SQLite and PostgreSQL.
+
+mod queries;
+mod rows;
+mod save;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use stackhand_ledger::{Key, Resource};
+use stackhand_protocol::Timestamp;
+
+pub(crate) use self::rows::{open_entry, plain_text};
+use self::rows::{open_resource, resource_id};
+use super::{Draft, DraftEntry, Drafts, Tables};
+use crate::batch::Batcher;
+use crate::reader::Reader;
+use crate::{Core, Error, Result};
+
+pub(super) struct SqlTables {
+    core: Arc<Core>,
+    entries: Batcher<Reader>,
+    bodies: Batcher<Reader>,
+}
+
+impl SqlTables {
+    pub(super) fn new(core: Arc<Core>) -> Self {
+        let reader = |column, bytes| {
+            Batcher::spawn(Reader { core: core.clone(), table: "all_requests", column, bytes })
+        };
+        Self { entries: reader("state", 4 << 10), bodies: reader("request", 64 << 10), core }
+    }
+}
+
+#[async_trait]
+impl Tables for SqlTables {
+    async fn load(&self, keys: &[Key]) -> Result<(Drafts, Timestamp)> {
+        let Core { db, keyring, .. } = &*self.core;
+        // A request's id has a dash and a resource's has none, so one map holds both, and the time under ''.
+        let sql = format!(
+            "SELECT '', {now}, NULL \
+             UNION ALL SELECT id, version, state FROM resources WHERE {resources} \
+             UNION ALL SELECT id, 0, state FROM open_requests WHERE {requests} \
+             UNION ALL SELECT id, 0, state FROM request_history WHERE {requests}",
+            now = db.now(),
+            resources = db.among("id", 1),
+            requests = db.among("id", 2),
+        );
+        let resource_ids: Vec<_> = keys.iter().map(|key| resource_id(key.resource())).collect();
+        let request_ids: Vec<_> = keys.iter().map(Key::to_string).collect();
+        let mut session = db.for_commit().await?;
+        let rows = session.fetch(&sql, vec![resource_ids.clone().into(), request_ids.clone().into()]).await?;
+        session.set_aside();
+        let rows = rows
+            .iter()
+            .map(|row| Ok((row.get(0)?, (row.get(1)?, row.get::<Option<_>>(2)?.unwrap_or_default()))));
+        let rows: HashMap<&str, (i64, &[u8])> = rows.collect::<Result<_>>()?;
+        let mut drafts = Drafts::new();
+        for ((key, resource_id), id) in keys.iter().zip(&resource_ids).zip(&request_ids) {
+            let draft = drafts.entry(key.resource()).or_insert_with(|| {
+                let (version, resource) = match rows.get(resource_id.as_str()) {
+                    Some((version, sealed)) => (*version, open_resource(keyring, resource_id, sealed)),
+                    None => (0, Ok(Resource::default())),
+                };
+                Box::new(Draft { version, resource, entries: Vec::with_capacity(1), was_read: true })
+            });
+            let entry = rows.get(id.as_str()).map(|(_, sealed)| open_entry(keyring, id, sealed));
+            draft.entries.push(DraftEntry::new(*key, entry.transpose()));
+        }
+        let (now, _) = rows.get("").ok_or_else(|| Error::Unavailable("it does not tell the time".into()))?;
+        Ok((drafts, Timestamp::from_millis(*now)))
+    }
+
+    async fn save(&self, drafts: &Drafts, version: i64) -> Result<HashSet<u128>> {
+        let won = save::save(&self.core, drafts, version).await?;
+        let entries = drafts.values().flat_map(|draft| draft.changed_entries());
+        for (_, entry) in entries.filter(|(_, entry)| entry.reply.is_some() && entry.is_direct()) {
+            self.core.waiters.wake(&entry.subject.request_id);
+        }
+        Ok(won)
+    }
+}

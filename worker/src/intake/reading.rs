@@ -1,0 +1,112 @@
+//! Makes sense of a message: its envelope, its request, and where the reply may go.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use stackhand_handlers::Address;
+use stackhand_ledger::Arrival;
+use stackhand_protocol::{DeadlineHints, Incoming, Request, ResponseUrl, ResponseUrls, Subject, envelope};
+use stackhand_transport::{Attributes, Delivery};
+
+use super::Intake;
+use crate::settings::ReplyTo;
+
+pub(super) enum Reading {
+    Valid(Arc<Arrival>, Arc<Request>),
+    /// Not a valid request, but it has its ids and a URL, and can be told so.
+    Invalid(Arc<Arrival>, String),
+    Unanswerable(Option<Box<Subject>>, String),
+}
+
+impl Intake {
+    pub(super) fn read(&self, index: usize, delivery: &Delivery) -> Reading {
+        let (queue, opened) = (&self.settings.queues[index], envelope::open(&delivery.body));
+        if let Some(pinned) = queue.pinned_topic().filter(|pinned| opened.topic.as_ref() != Some(pinned)) {
+            return Reading::Unanswerable(
+                None,
+                format!("the message has no envelope that names the topic {pinned}"),
+            );
+        }
+        // Each hop stamps its own time, and the first is when the engine began to wait.
+        let sent_at = opened.published_at.into_iter().chain(delivery.attributes.sent_at).min();
+        let mut attributes = Attributes { sent_at, ..delivery.attributes.clone() };
+        opened.attributes.iter().for_each(|(name, value)| attributes.read(name, value));
+
+        match Incoming::parse(&opened.payload, queue.dialect, &self.scheduler.limits) {
+            Ok(Incoming { request, urls }) => match self.choose_url(urls) {
+                Ok(url) => {
+                    let lost_before =
+                        if self.scheduler.ledger.is_durable() { 0 } else { delivery.earlier_deliveries };
+                    let arrival = self.arrival(index, &request, url, attributes, delivery.body.clone());
+                    Reading::Valid(Arc::new(Arrival { lost_before, ..arrival }), Arc::new(request))
+                }
+                Err(why) => Reading::Unanswerable(Some(Box::new(request.subject().clone())), why),
+            },
+            Err(unreadable) => {
+                let why = unreadable.error.to_string();
+                let Some((subject, urls)) = unreadable.answerable.map(|found| *found) else {
+                    return Reading::Unanswerable(None, why);
+                };
+                match self.choose_url(urls) {
+                    Ok(url) => {
+                        // The dead letter keeps the body, which may be far over the limit.
+                        let refusal = Some(format!("The request cannot be read: {why}"));
+                        let arrival = self.bare_arrival(index, subject, url, attributes);
+                        Reading::Invalid(Arc::new(Arrival { refusal, ..arrival }), why)
+                    }
+                    Err(why) => Reading::Unanswerable(Some(Box::new(subject)), why),
+                }
+            }
+        }
+    }
+
+    pub(super) fn choose_url(&self, urls: ResponseUrls) -> Result<ResponseUrl, String> {
+        let url = urls.choose(self.settings.reply_to == ReplyTo::Inner);
+        self.scheduler.replier.allow_list.check(&url).map(|()| url)
+    }
+
+    /// A request from the queue at `index`, as the ledger needs it.
+    pub(super) fn arrival(
+        &self,
+        index: usize,
+        request: &Request,
+        url: ResponseUrl,
+        attributes: Attributes,
+        body: Bytes,
+    ) -> Arrival {
+        let (bare, address) =
+            (self.bare_arrival(index, request.subject().clone(), url, attributes), Address::of(request));
+        let route = address.resource_type().and_then(|name| self.scheduler.router.configured(name));
+        let (service_timeout, handler) = (request.service_timeout(), route.and_then(|route| route.deadline));
+        Arrival {
+            address: address.resource_type().is_none().then(|| address.to_string()),
+            weight: 0,
+            hints: DeadlineHints { service_timeout, handler, ..bare.hints },
+            body,
+            ..bare
+        }
+    }
+
+    fn bare_arrival(
+        &self,
+        index: usize,
+        subject: Subject,
+        url: ResponseUrl,
+        attributes: Attributes,
+    ) -> Arrival {
+        let (stated, queue) = (attributes.deadline, self.settings.queues[index].deadline);
+        Arrival {
+            subject,
+            queue: self.scheduler.queues[index].clone(),
+            address: None,
+            weight: 0,
+            url,
+            sent_at: attributes.sent_at,
+            hints: DeadlineHints { stated, queue, ..DeadlineHints::default() },
+            traceparent: attributes.traceparent,
+            body: Bytes::new(),
+            refusal: None,
+            lost_before: 0,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Decides, with the ledger, which requests this worker runs and when.
+//!
+//! A `job` does what the ledger decides for one request. It starts from a message, or from the `sweeper`,
+//! which finds what has come due in the ledger. Either way it runs only with one of the `slots`.
+
+mod call_limit;
+mod contact;
+mod job;
+mod peers;
+mod slots;
+mod sweeper;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stackhand_handlers::{Address, Router};
+use stackhand_ledger::Arrival;
+use stackhand_protocol::{Clock, Limits};
+use stackhand_store::ledger::{Lane, Ledger};
+use stackhand_store::{HandlerView, Store};
+use tokio::sync::{Semaphore, watch};
+
+use self::contact::Contact;
+pub(crate) use self::job::{Ending, Job};
+use self::peers::Peers;
+use self::slots::{Need, Slot, Slots};
+use crate::Settings;
+use crate::attempt::Attempts;
+use crate::lifecycle::Lifecycle;
+use crate::reply::{DeadLetters, Replier};
+
+/// The calls that run at once may weigh this many of the largest request, or of 1 MiB if that is more.
+const MEMORY_IN_REQUESTS: usize = 96;
+
+pub(crate) struct Scheduler {
+    /// As timelines show it.
+    pub(crate) name: Arc<str>,
+    /// The tokens of `worker.queues`.
+    pub(crate) queues: Vec<String>,
+    pub(crate) limits: Limits,
+    pub(crate) ledger: Ledger,
+    pub(crate) ledger_health: watch::Sender<Result<(), stackhand_store::Error>>,
+    /// The queues that have as many requests waiting in the ledger as they may.
+    pub(crate) full_queues: watch::Sender<Vec<String>>,
+    pub(crate) router: Router,
+    pub(crate) slots: Arc<Slots>,
+    pub(crate) replier: Replier,
+    /// Without a store, dead letters go to the broker.
+    pub(crate) dead_letters: Option<DeadLetters>,
+    pub(crate) lifecycle: Lifecycle,
+    lease: Duration,
+    max_attempts: u32,
+    attempts: Attempts,
+    contact: Contact,
+    peers: Option<Peers>,
+    /// The one place for a request that may be killing workers.
+    isolation: Arc<Semaphore>,
+}
+
+/// What a [`Scheduler`] is made of, beside its settings.
+pub(crate) struct Parts {
+    pub(crate) name: Arc<str>,
+    pub(crate) limits: Limits,
+    pub(crate) ledger: Ledger,
+    pub(crate) store: Option<Store>,
+    pub(crate) router: Router,
+    pub(crate) replier: Replier,
+    pub(crate) clock: Clock,
+}
+
+impl Scheduler {
+    pub(crate) fn new(
+        settings: &Settings,
+        Parts { name, limits, ledger, store, router, replier, clock }: Parts,
+    ) -> Self {
+        let (lifecycle, view) = (Lifecycle::default(), HandlerView::new(ledger.clone(), store.clone()));
+        let memory = MEMORY_IN_REQUESTS.saturating_mul(limits.request_size.max(1 << 20));
+        // A crash costs every claimed request an attempt, so claiming ahead takes attempts to spare.
+        let may_claim_ahead = settings.max_attempts > 2;
+        let not_reached = stackhand_store::Error::Unavailable("not reached yet".into());
+        Self {
+            queues: settings.queues.iter().map(|queue| queue.queue.to_string()).collect(),
+            ledger_health: watch::Sender::new(Err(not_reached)),
+            full_queues: watch::Sender::default(),
+            slots: Slots::new(settings.concurrency, memory, may_claim_ahead),
+            dead_letters: store.clone().map(|store| DeadLetters { store, worker: name.clone() }),
+            lease: settings.lease,
+            max_attempts: settings.max_attempts as u32,
+            attempts: Attempts { ledger: ledger.clone(), view, clock, halting: lifecycle.halting.clone() },
+            contact: Contact::new(settings.lease),
+            peers: store.map(Peers::new),
+            isolation: Arc::new(Semaphore::new(1)),
+            name,
+            limits,
+            ledger,
+            router,
+            replier,
+            lifecycle,
+        }
+    }
+
+    /// A slot for a request that has just arrived. Without one, it waits in the ledger.
+    pub(crate) async fn slot_for(&self, arrival: &Arrival) -> Option<Slot> {
+        let address = arrival.address.as_ref().unwrap_or(&arrival.subject.resource_type).clone();
+        let need = self.need(Lane { queue: arrival.queue.clone(), address }, arrival.weight).await?;
+        self.slots.for_arrival(&need).await
+    }
+
+    /// What a request of `lane` takes to run here, or `None` if it is left to a worker that has its handler.
+    async fn need(&self, lane: Lane, weight: usize) -> Option<Need> {
+        let address = Address::from(lane.address.as_str());
+        let lacks_handler =
+            address.resource_type().is_some_and(|name| self.router.configured(name).is_none());
+        // Just after an outage every heartbeat is old, as every lease is.
+        if let (true, Some(peers)) = (lacks_handler, &self.peers)
+            && (!self.contact.may_take_over() || Box::pin(peers.one_serves(&lane)).await)
+        {
+            return None;
+        }
+        Some(Need { route: self.router.route(&address).await, lane, weight })
+    }
+
+    pub(crate) fn note_ledger_health(&self, health: Result<(), stackhand_store::Error>) {
+        self.ledger_health.send_if_modified(|known| {
+            let has_flipped = known.is_ok() != health.is_ok();
+            match &health {
+                Err(error) if *known != health => {
+                    tracing::error!(%error, "taking no work until the store is back")
+                }
+                Ok(()) if has_flipped && self.ledger.is_durable() => tracing::info!("the store is reachable"),
+                _ => {}
+            }
+            *known = health;
+            has_flipped
+        });
+    }
+}

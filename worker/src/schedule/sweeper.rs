@@ -1,0 +1,113 @@
+//! Picks up what is due in the ledger: waiting requests, those of dead workers, and unsent replies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use stackhand_store::ledger::{Backlog, Due, OpenRequests};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::{Job, Scheduler, Slot};
+use crate::lifecycle::request_span;
+
+/// Well within the margin that a deadline leaves for its FAILED.
+const TICK: Duration = Duration::from_millis(200);
+const BATCH: usize = 128;
+/// Replies that may be under way without a slot.
+const ANSWERS_AT_ONCE: usize = 1024;
+/// Counting reads every open request, so it is done seldom, and only under a backlog.
+const COUNT_EVERY: Duration = Duration::from_secs(2);
+
+impl Scheduler {
+    pub(crate) async fn sweep(self: Arc<Self>) {
+        // What waits in a store is left to other workers. What waits in memory has only this one.
+        let stop = if self.ledger.is_durable() { &self.lifecycle.draining } else { &self.lifecycle.halting };
+        stop.run_until_cancelled(async { tokio::join!(biased; self.run_due(), self.answer_due()) }).await;
+    }
+
+    /// Starts requests that need a slot.
+    async fn run_due(self: &Arc<Self>) {
+        let mut count_at = Instant::now();
+        loop {
+            let backlog = self.ledger.backlog(&self.queues, BATCH).await.unwrap_or_default();
+            if self.ledger.is_durable() && count_at <= Instant::now() {
+                self.find_full_queues(&backlog).await;
+                count_at = Instant::now() + COUNT_EVERY;
+            }
+            let mut needs = Vec::new();
+            for Backlog { lane, requests, weight } in backlog {
+                needs.extend(self.need(lane, weight).await.map(|need| (need, requests)));
+            }
+            let started = join_all(self.slots.share(&needs).into_iter().map(|slots| self.start(slots))).await;
+            if !started.contains(&BATCH) {
+                tokio::select! {
+                    biased;
+                    () = self.slots.until_worth_sharing() => {}
+                    () = self.ledger.woken() => {}
+                    () = sleep(TICK) => {}
+                }
+            }
+        }
+    }
+
+    /// Fills one lane's slots, and returns how many requests that took.
+    async fn start(self: &Arc<Self>, slots: Vec<Slot>) -> usize {
+        let Some(first) = slots.first() else { return 0 };
+        let Ok(due) = self.ledger.reserve_to_run(&first.need.lane, slots.len()).await else {
+            // Given back at once, the slots would bring the sweeper straight back to the same error.
+            sleep(TICK).await;
+            return 0;
+        };
+        let bids: Vec<_> =
+            due.iter().zip(slots).map(|(due, slot)| self.resume(due, Some(slot), None)).collect();
+        join_all(bids).await.len()
+    }
+
+    async fn find_full_queues(&self, backlog: &[Backlog]) {
+        let limit = self.limits.pending_operations;
+        let may_be_full = backlog.iter().map(|lane| lane.requests).sum::<usize>() >= BATCH.min(limit);
+        let open =
+            if may_be_full { self.ledger.open_requests().await.unwrap_or_default() } else { Vec::new() };
+        let full = open.into_iter().filter(|open| open.state == OpenRequests::WAITING && open.count >= limit);
+        let full: Vec<_> = full.map(|open| open.queue).collect();
+        self.full_queues.send_if_modified(|known| std::mem::replace(known, full) != *known);
+    }
+
+    /// Answers what needs no handler. It takes no slot, so a full worker still keeps deadlines.
+    async fn answer_due(self: &Arc<Self>) {
+        let senders = Arc::new(Semaphore::new(ANSWERS_AT_ONCE));
+        loop {
+            let sweep = async {
+                let found = self.ledger.reserve_to_answer(&self.queues, BATCH).await;
+                self.note_ledger_health(found.as_ref().map(drop).map_err(Clone::clone));
+                let mut bids = Vec::new();
+                for due in found? {
+                    bids.push(self.resume(&due, None, senders.clone().acquire_owned().await.ok()));
+                }
+                stackhand_store::Result::Ok(join_all(bids).await.len())
+            };
+            if self.contact.watch(sweep).await != Ok(BATCH) {
+                sleep(TICK).await;
+            }
+        }
+    }
+
+    /// The receiver completes once the request is no longer due, so that the next sweep does not find it.
+    fn resume(
+        self: &Arc<Self>,
+        due: &Due,
+        slot: Option<Slot>,
+        sender: Option<OwnedSemaphorePermit>,
+    ) -> oneshot::Receiver<()> {
+        let (decided, decision) = oneshot::channel();
+        let job = Job::new(self.clone(), due.key, slot);
+        let work = async move {
+            job.resume(decided).await;
+            drop(sender);
+        };
+        self.lifecycle.jobs.spawn(work.instrument(request_span(&due.request_id)));
+        decision
+    }
+}
