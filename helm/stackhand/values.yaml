@@ -124,6 +124,11 @@ poolDefaults:
 # What KEDA needs, for pools with autoscaling.kind: keda.
 keda:
   pollingSeconds: 10
+  store:
+    # KEDA counts the ledger's requests, by default with the store's own URL. Give it another here if that
+    # host is not known in KEDA's namespace, or for a role that may only read the table open_requests.
+    existingSecret: ""
+    existingSecretKey: url
   rabbitmq:
     # Holds the management API's URL, as in http://user:password@rabbitmq:15672/vhost.
     # Only that API counts work in flight.

@@ -25,6 +25,25 @@ groups:
           summary: An operation has {{ $value | humanizeDuration }} left, and will fail at its deadline.
           description: "`stackhand ops list` shows what is pending, and `stackhand ops show` how far it came."
 
+      - alert: StackhandRequestsWaitForSlots
+        expr: max by (job, namespace, queue) (stackhand_ledger_requests{job="stackhand",state="waiting"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} requests from {{ $labels.queue }} are due in the ledger, and have no slot."
+          description: Add workers, or raise the concurrency of the pool or of its handler.
+
+      # Dispatchers export the gauge too, so this fires also for a pool that may rest at zero.
+      - alert: StackhandLedgerWorkHasNoWorker
+        expr: >-
+          max by (job, namespace, queue) (stackhand_ledger_requests{job="stackhand"}) > 0
+          unless max by (job, namespace, queue) (stackhand_queue_connected{job="stackhand"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests from {{ $labels.queue }} are open in the ledger, and no worker is there to answer them.
+          description: Start a worker for the queue. An autoscaler must count the ledger as well as the queue.
+
       - alert: StackhandDeadLetters
         expr: sum by (job, namespace, queue) (increase(stackhand_dead_letters_total{job="stackhand"}[15m])) > 0
         labels: {severity: warning}

@@ -68,6 +68,22 @@ spec:
         threshold: {{ $target }}
     {{- end }}
     {{- end }}
+    {{- $store := $.Values.store }}
+    {{- if or $store.url $store.existingSecret }}
+    {{- $secret := dict "name" (printf "%s-urls" (include "stackhand.fullname" $)) "key" "store" }}
+    {{- range $source := list $store $.Values.keda.store }}
+    {{- with $source.existingSecret }}{{ $secret = dict "name" . "key" $source.existingSecretKey }}{{ end }}
+    {{- end }}
+    {{- $_ := set $authentications "store" (dict "secretTargetRef" (list (set $secret "parameter" "connection"))) }}
+    {{- $queues := list }}
+    {{- range .tokens }}{{ $queues = append $queues (replace "'" "''" . | printf "'%s'") }}{{ end }}
+    # A request that waits in the ledger has left its queue. KEDA asks the store itself, so this works with no pod.
+    - type: postgresql
+      authenticationRef: {name: {{ $it.name }}-store}
+      metadata:
+        query: {{ printf "SELECT count(*) FROM open_requests WHERE queue IN (%s)" (join ", " $queues) | quote }}
+        targetQueryValue: {{ $target }}
+    {{- end }}
 {{- range $suffix, $spec := $authentications }}
 ---
 apiVersion: keda.sh/v1alpha1

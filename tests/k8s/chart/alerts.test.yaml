@@ -12,6 +12,9 @@ tests:
       - {series: 'stackhand_queue_connected{job="stackhand",queue="q",pod="old"}', values: "1 1 0 stale"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="q",pod="new"}', values: "_ _ 1x8"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="r",pool="scaled-to-zero"}', values: "1 stale"}
+      - {series: 'stackhand_ledger_requests{job="stackhand",queue="q",state="parked"}', values: "500x10"}
+      - {series: 'stackhand_ledger_requests{job="stackhand",queue="q",state="waiting"}', values: "0 90 40 0x7"}
+      - {series: 'stackhand_ledger_requests{job="stackhand",queue="r",state="waiting"}', values: "0x10"}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[10m])', eval_time: 10m, exp_samples: []}
 
@@ -24,12 +27,17 @@ tests:
       - {series: 'stackhand_replies_total{job="stackhand",result="refused"}', values: "0 0 1x3"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="cut-off"}', values: "1 0x4"}
       - {series: 'stackhand_queue_connected{job="stackhand",queue="pods-gone"}', values: "1 stale"}
+      - {series: 'stackhand_queue_connected{job="stackhand",queue="full"}', values: "1x5"}
+      - {series: 'stackhand_ledger_requests{job="stackhand",queue="full",state="waiting"}', values: "9x5"}
+      - {series: 'stackhand_ledger_requests{job="stackhand",queue="at-zero",state="parked"}', values: "10x5"}
     promql_expr_test:
       - expr: count by (alertname, queue) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples:
           - {labels: '{alertname="StackhandDeadlineNear"}', value: 1}
           - {labels: '{alertname="StackhandOperationDeadlineNear"}', value: 1}
+          - {labels: '{alertname="StackhandRequestsWaitForSlots",queue="full"}', value: 1}
+          - {labels: '{alertname="StackhandLedgerWorkHasNoWorker",queue="at-zero"}', value: 1}
           - {labels: '{alertname="StackhandDeadLetters",queue="q"}', value: 1}
           - {labels: '{alertname="StackhandRepliesRefused"}', value: 1}
           - {labels: '{alertname="StackhandQueueHasNoConsumer",queue="cut-off"}', value: 1}

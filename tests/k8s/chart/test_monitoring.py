@@ -21,7 +21,7 @@ ADDED_BY_PROMETHEUS = {"job", "instance", "namespace", "pool"}
 
 def queries():
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
-    (trigger,) = render(EXAMPLES["workers-mns"]).one("ScaledObject")["spec"]["triggers"]
+    (trigger, _ledger) = render(EXAMPLES["workers-mns"]).one("ScaledObject")["spec"]["triggers"]
     targets = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
     return [each["expr"] for each in group["rules"] + targets] + [trigger["metadata"]["query"]]
 
@@ -79,7 +79,7 @@ class Monitoring(unittest.TestCase):
 
         self.assertEqual(names - exported.keys(), set())
         for query in used:
-            (name,) = set(METRIC.findall(query))
+            labels = set.intersection(*(exported[name] for name in METRIC.findall(query)))
             grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
             matched = re.findall(r'(\w+)[=!]~?"', query)
-            self.assertEqual({*grouped, *matched} - ADDED_BY_PROMETHEUS - exported[name], set(), query)
+            self.assertEqual({*grouped, *matched} - ADDED_BY_PROMETHEUS - labels, set(), query)

@@ -114,7 +114,23 @@ class Objects(unittest.TestCase):
         }
         for example, metadata in expected.items():
             release = render(EXAMPLES[example])
-            (trigger,) = release.one("ScaledObject")["spec"]["triggers"]
+            (trigger, _ledger) = release.one("ScaledObject")["spec"]["triggers"]
             self.assertEqual({key: trigger["metadata"][key] for key in metadata}, metadata)
             if example != "workers-mns":
                 release.one("TriggerAuthentication", trigger["authenticationRef"]["name"])
+
+    def test_keda_counts_the_ledger_through_the_stores_secret_or_one_of_its_own(self):
+        sqs = EXAMPLES["workers-sqs"]
+        for changes, name, key in [
+            ({}, "stackhand-postgres", "url"),
+            ({"store": {"url": "postgres://db/x"}}, "r-stackhand-urls", "store"),
+            ({"keda": {"store": {"existingSecret": "reader"}}}, "reader", "url"),
+        ]:
+            release = render({**sqs, **changes})
+            (_queue, ledger) = release.one("ScaledObject")["spec"]["triggers"]
+            self.assertEqual((ledger["type"], ledger["metadata"]["targetQueryValue"]), ("postgresql", "64"))
+            authentication = release.one("TriggerAuthentication", ledger["authenticationRef"]["name"])
+            self.assertEqual(
+                authentication["spec"]["secretTargetRef"], [{"name": name, "key": key, "parameter": "connection"}]
+            )
+        self.assertEqual(len(render({**sqs, "store": {}}).one("ScaledObject")["spec"]["triggers"]), 1)
