@@ -114,7 +114,7 @@ impl Submission {
             stackhand_transport::web::HttpConfig::parse(config)?;
         }
         complete(&mut body, dialect, &token)?;
-        let request = Request::new(body, Some(dialect))?;
+        let request = Request::new(body, Some(dialect))?.compacted();
         let timeout = timeout.or(request.service_timeout()).unwrap_or(dialect.default_timeout());
         Ok(Self { request, token, timeout, http_config, traceparent: None })
     }

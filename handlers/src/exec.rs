@@ -4,7 +4,6 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 
 use async_trait::async_trait;
-use serde_json::Value;
 use stackhand_protocol::{Limits, Outcome};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -22,7 +21,7 @@ pub(crate) struct Exec {
 impl Handler for Exec {
     async fn handle(&self, call: &Call) -> HandlerResult {
         let transcript = Transcript::of(call);
-        let input = format!("{}\n", Value::Object(call.to_json()));
+        let input = format!("{}\n", call.to_json().to_text());
         let exit = run(&self.program, input.as_bytes(), &self.limits, &transcript).await?;
         let printed = result::parse(&exit.stdout, &self.limits);
         let outcome = printed.map(|printed| result::outcome(&printed, &transcript));

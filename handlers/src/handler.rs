@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use stackhand_protocol::{Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp};
+use stackhand_protocol::{LazyObject, Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp};
 use stackhand_store::{HandlerView, Keyring};
 
 use crate::Control;
@@ -160,7 +160,7 @@ impl Call {
     }
 
     /// The call as a handler in another process gets it.
-    pub(crate) fn to_json(&self) -> Object {
+    pub(crate) fn to_json(&self) -> LazyObject {
         let mut call = self.0.request.fields().clone();
         let added = [
             ("PhysicalResourceId", self.0.physical_id.clone().map(Value::from)),

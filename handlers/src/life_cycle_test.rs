@@ -185,7 +185,7 @@ impl Stack<'_> {
             .into_iter()
             .filter(|(_, value)| !value.is_null())
             .map(|(name, value)| (name.to_owned(), value));
-        Request::new(fields.collect(), None).map(Arc::new).map_err(|error| error.to_string())
+        Request::new(fields.collect::<Object>(), None).map(Arc::new).map_err(|error| error.to_string())
     }
 
     /// Records a step. `trap` is what its failure would mean.

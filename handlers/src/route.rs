@@ -24,6 +24,8 @@ pub struct Route {
     pub keeps_outputs: bool,
     /// False for a server that the worker did not start, whose call can only be hung up on.
     pub can_be_suspended: bool,
+    /// Whether a call parses its properties in this process. If not, they are passed on as text.
+    pub parses_properties: bool,
 }
 
 impl Route {
@@ -36,6 +38,7 @@ impl Route {
             concurrency: None,
             keeps_outputs: false,
             can_be_suspended: true,
+            parses_properties: true,
         }
     }
 
@@ -64,6 +67,7 @@ impl Route {
             concurrency: runtime::calls_at_once(settings),
             keeps_outputs: settings.style() == Style::Kyku,
             can_be_suspended: settings.kind != Kind::Http || settings.command.is_some(),
+            parses_properties: settings.schema.is_some() || settings.style() == Style::Kyku,
             ..Self::new(&settings.resource_type, handler)
         })
     }

@@ -7,6 +7,7 @@ mod dialect;
 pub mod envelope;
 pub mod fields;
 pub mod gate;
+mod lazy_object;
 mod limits;
 mod local_time;
 mod outcome;
@@ -25,6 +26,7 @@ mod url_prefix;
 
 pub use deadline::{Deadline, DeadlineHints};
 pub use dialect::Dialect;
+pub use lazy_object::LazyObject;
 pub use limits::Limits;
 pub use local_time::{Clock, LocalTime};
 pub use outcome::{InvalidOutcome, Outcome};

@@ -1,13 +1,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serializer};
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::fields::{self, FieldError};
 use crate::limits::escaped_len;
-use crate::{Dialect, Limits, Object, RequestType, ResponseUrl, ResponseUrls, Subject};
+use crate::{Dialect, LazyObject, Limits, Object, RequestType, ResponseUrl, ResponseUrls, Subject};
 
 // With these bounds, as JSON, the ids of any request leave room for a reason in its reply.
 const MAX_ID_BYTES: usize = 512;
@@ -16,10 +16,10 @@ pub(crate) const MAX_ESCAPED_PHYSICAL_ID_BYTES: usize = 2048;
 const MAX_TYPE_BYTES: usize = 255;
 
 /// A valid request without its URLs. Every other field is kept as it came, known or not.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Request {
     subject: Subject,
-    fields: Object,
+    fields: LazyObject,
 }
 
 /// A request as it arrives at a worker.
@@ -53,7 +53,8 @@ impl Incoming {
     /// Reads the vendor's plain JSON. `dialect` overrides the one that `StackId` implies.
     pub fn parse(json: &[u8], dialect: Option<Dialect>, limits: &Limits) -> Result<Self, Unreadable> {
         let read = || {
-            let mut fields = Request::parse_fields(json, limits)?;
+            check_limits(json, limits)?;
+            let mut fields = LazyObject::parse(json).map_err(InvalidRequest::Malformed)?;
             let urls = take_urls(&mut fields)?;
             Ok(Self { request: Request::new(fields, urls.public.dialect().or(dialect))?, urls })
         };
@@ -64,30 +65,27 @@ impl Incoming {
 impl Request {
     /// Parses a JSON object within the limits on a request's size and depth.
     pub fn parse_fields(json: &[u8], limits: &Limits) -> Result<Object, InvalidRequest> {
-        if json.len() > limits.request_size {
-            return Err(InvalidRequest::TooLarge { size: json.len(), limit: limits.request_size });
-        }
-        if !limits.allows_nesting(json) {
-            return Err(InvalidRequest::TooDeep(limits.nesting));
-        }
+        check_limits(json, limits)?;
         fields::parse_object(json).map_err(InvalidRequest::Malformed)
     }
 
     /// Checks the fields of a request, which must not include its URLs.
-    pub fn new(mut fields: Object, dialect: Option<Dialect>) -> Result<Self, FieldError> {
-        let request_type = request_type(&fields)?;
-        let stack_id = identifier(&fields, "StackId", MAX_ID_BYTES)?;
+    pub fn new(whole: impl Into<LazyObject>, dialect: Option<Dialect>) -> Result<Self, FieldError> {
+        let mut whole = whole.into();
+        let fields = whole.outline();
+        let request_type = request_type(fields)?;
+        let stack_id = identifier(fields, "StackId", MAX_ID_BYTES)?;
         let subject = Subject {
             dialect: dialect.unwrap_or_else(|| Dialect::of_stack(&stack_id)),
             request_type,
-            request_id: identifier(&fields, "RequestId", MAX_ID_BYTES)?,
+            request_id: identifier(fields, "RequestId", MAX_ID_BYTES)?,
             stack_id,
-            logical_id: identifier(&fields, "LogicalResourceId", MAX_ID_BYTES)?,
-            resource_type: identifier(&fields, "ResourceType", MAX_TYPE_BYTES)?,
+            logical_id: identifier(fields, "LogicalResourceId", MAX_ID_BYTES)?,
+            resource_type: identifier(fields, "ResourceType", MAX_TYPE_BYTES)?,
             physical_id: None,
-            stack_name: identifier(&fields, "StackName", MAX_ID_BYTES).ok(),
+            stack_name: identifier(fields, "StackName", MAX_ID_BYTES).ok(),
         };
-        let physical_id = physical_id(&fields, subject.dialect)?;
+        let physical_id = physical_id(fields, subject.dialect)?;
         // ROS may send a Delete with no id, after a Create that never gave one.
         let needs_id = match request_type {
             RequestType::Create => false,
@@ -97,53 +95,58 @@ impl Request {
         if needs_id && physical_id.is_none() {
             return Err(FieldError::new("PhysicalResourceId", format!("is required on {request_type}")));
         }
-        let has_old = fields::object(&fields, "OldResourceProperties")?.is_some();
-        if fields::object(&fields, "ResourceProperties")?.is_none() {
-            fields.insert("ResourceProperties".to_owned(), Object::new().into());
+        let has_old = fields::object(fields, "OldResourceProperties")?.is_some();
+        if fields::object(fields, "ResourceProperties")?.is_none() {
+            whole.insert("ResourceProperties".to_owned(), Object::new().into());
         }
         if request_type == RequestType::Update && !has_old {
-            fields.insert("OldResourceProperties".to_owned(), Object::new().into());
+            whole.insert("OldResourceProperties".to_owned(), Object::new().into());
         }
         let physical_id = physical_id.filter(|_| request_type != RequestType::Create);
-        Ok(Self { subject: Subject { physical_id, ..subject }, fields })
+        Ok(Self { subject: Subject { physical_id, ..subject }, fields: whole })
     }
 
     pub fn subject(&self) -> &Subject {
         &self.subject
     }
 
-    pub fn fields(&self) -> &Object {
+    pub fn fields(&self) -> &LazyObject {
         &self.fields
     }
 
     /// CloudFormation's `ServiceTimeout`. A value that the engine would have refused is ignored.
     pub fn service_timeout(&self) -> Option<Duration> {
-        let properties = self.fields.get("ResourceProperties").and_then(Value::as_object);
-        [properties, Some(&self.fields)]
+        const NAME: &str = "ServiceTimeout";
+        let in_properties = Object::from_iter(
+            self.fields.peek("ResourceProperties", NAME).map(|value| (NAME.to_owned(), value)),
+        );
+        [&in_properties, self.fields.outline()]
             .into_iter()
-            .flatten()
-            .find_map(|fields| fields::seconds(fields, "ServiceTimeout").ok().flatten())
+            .find_map(|fields| fields::seconds(fields, NAME).ok().flatten())
             .filter(|timeout| !timeout.is_zero() && *timeout <= Dialect::Ros.max_timeout())
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        self.encode(&[])
+        encode(&self.fields)
     }
 
     /// The message for a queue: the request with its URLs.
     pub fn to_message(&self, urls: &ResponseUrls) -> Vec<u8> {
         let inner = urls.inner.iter().flat_map(|inner| ResponseUrls::INNER_FIELDS.map(|name| (name, inner)));
         let urls = [(ResponseUrls::PUBLIC_FIELD, &urls.public)].into_iter().chain(inner);
-        self.encode(&urls.map(|(name, url)| (name, url.expose().as_str().into())).collect::<Vec<_>>())
+        let mut fields = self.fields.clone();
+        fields.extend(urls.map(|(name, url)| (name.to_owned(), url.expose().as_str().into())));
+        encode(&fields)
     }
 
-    fn encode(&self, more: &[(&str, Value)]) -> Vec<u8> {
-        let own = self.fields.iter().map(|(name, value)| (name.as_str(), value));
-        let mut json = serde_json::Serializer::new(Vec::with_capacity(1000));
-        (json.collect_map(own.chain(more.iter().map(|(name, value)| (*name, value)))))
-            .expect("strings and JSON values always serialise");
-        json.into_inner()
+    /// The same request with its large values as text, for one that is held while something is awaited.
+    pub fn compacted(self) -> Self {
+        Self { fields: self.fields.compacted(), ..self }
     }
+}
+
+fn encode(fields: &LazyObject) -> Vec<u8> {
+    Box::<str>::from(fields.to_text()).into_boxed_bytes().into()
 }
 
 /// Properties may hold credentials, so they stay out.
@@ -151,6 +154,16 @@ impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request").field("subject", &self.subject).finish_non_exhaustive()
     }
+}
+
+fn check_limits(json: &[u8], limits: &Limits) -> Result<(), InvalidRequest> {
+    if json.len() > limits.request_size {
+        return Err(InvalidRequest::TooLarge { size: json.len(), limit: limits.request_size });
+    }
+    if !limits.allows_nesting(json) {
+        return Err(InvalidRequest::TooDeep(limits.nesting));
+    }
+    Ok(())
 }
 
 fn request_type(fields: &Object) -> Result<RequestType, FieldError> {
@@ -180,17 +193,15 @@ fn physical_id(fields: &Object, dialect: Dialect) -> Result<Option<String>, Fiel
     Ok(Some(id.to_owned()))
 }
 
-fn take_urls(fields: &mut Object) -> Result<ResponseUrls, FieldError> {
+fn take_urls(fields: &mut LazyObject) -> Result<ResponseUrls, FieldError> {
     let name = ResponseUrls::PUBLIC_FIELD;
-    let public =
-        ResponseUrl::parse(fields::required_text(fields, name)?).map_err(|why| FieldError::new(name, why))?;
-    fields.shift_remove(name);
+    let public = ResponseUrl::parse(fields::required_text(fields.outline(), name)?)
+        .map_err(|why| FieldError::new(name, why))?;
     // The public URL is enough to answer at, so a broken inner one does not fail the request.
     let inner = ResponseUrls::INNER_FIELDS
-        .map(|name| fields.shift_remove(name))
         .into_iter()
-        .flatten()
-        .find_map(|url| ResponseUrl::parse(url.as_str()?).ok());
+        .find_map(|name| ResponseUrl::parse(fields.outline().get(name)?.as_str()?).ok());
+    ResponseUrls::INNER_FIELDS.into_iter().chain([name]).for_each(|name| fields.remove(name));
     Ok(ResponseUrls { public, inner })
 }
 
@@ -200,13 +211,13 @@ fn salvage(json: &[u8], dialect: Option<Dialect>) -> Option<(Subject, ResponseUr
     #[serde(transparent)]
     struct TopLevel<'a>(#[serde(borrow)] std::collections::HashMap<String, &'a RawValue>);
 
-    let mut fields: Object = serde_json::from_slice::<TopLevel>(json)
+    let fields: Object = serde_json::from_slice::<TopLevel>(json)
         .ok()?
         .0
         .into_iter()
         .filter_map(|(name, raw)| Some((name, Value::String(serde_json::from_str(raw.get()).ok()?))))
         .collect();
-    let urls = take_urls(&mut fields).ok()?;
+    let urls = take_urls(&mut fields.clone().into()).ok()?;
     let stack_id = identifier(&fields, "StackId", MAX_ID_BYTES).ok()?;
     let dialect = urls.public.dialect().or(dialect).unwrap_or_else(|| Dialect::of_stack(&stack_id));
     let physical_id = physical_id(&fields, dialect).ok().flatten();

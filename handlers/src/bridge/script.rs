@@ -65,7 +65,7 @@ impl Handler for Runner {
             RequestType::Delete => &script.delete,
         };
         let mut program = Program::new(vec!["/bin/sh".into(), "-c".into(), action.clone()], self.dir.clone());
-        let event = Value::from(call.to_json());
+        let event = Value::Object(call.to_json().into());
         if script.flatten {
             flatten("Event", &event, &mut program);
         } else {

@@ -99,7 +99,7 @@ impl HostedFunction {
                     "condition": error.map_or("", |_| condition),
                     "approximateInvokeCount": failures + 1,
                 },
-                "requestPayload": Value::from(with_fields(call, Object::new())?.0.request.fields().clone()).to_string(),
+                "requestPayload": with_fields(call, Object::new())?.0.request.fields().to_text().get(),
                 "responseContext": {"statusCode": 200, "functionError": error.unwrap_or_default()},
                 "responsePayload": "",
             });
@@ -195,7 +195,7 @@ impl HostedFunction {
 /// The call as a function sees it: without Stackhand's routing and retry count, and with `more`.
 fn with_fields(call: &Call, more: Object) -> Result<Call, Fault> {
     let mut fields = call.0.request.fields().clone();
-    fields.shift_remove(Target::FIELD);
+    fields.remove(Target::FIELD);
     fields.extend(more);
     let request = Request::new(fields, Some(call.subject().dialect)).map_err(|error| error.to_string())?;
     Ok(Call(CallParts { request: Arc::new(request), callback_context: None, ..call.0.clone() }))

@@ -17,7 +17,7 @@ use url::Url;
 
 use super::pool::{Pool, STOP_GRACE};
 use super::resident::Resident;
-use super::{Fault, Function, Invocation, Runtime};
+use super::{Fault, Function, Invocation, Payload, Runtime};
 use crate::process::Program;
 use crate::transcript::Transcript;
 use crate::{Settings, Style, loopback, result};
@@ -188,7 +188,7 @@ impl Http {
 
     async fn call(&self, server: &Server, invocation: &Invocation<'_>) -> Result<Value, Fault> {
         self.prepare(server, invocation.request_id).await?;
-        if let Value::String(event) = &invocation.event {
+        if let Payload::Text(event) = &invocation.event {
             let request = self.control(Method::POST, server, "/invoke", invocation.request_id);
             return self.exchange(request.body(event.clone())).await.map(|_| Value::Null);
         }

@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::pool::{Pool, STOP_GRACE};
 use super::resident::Resident;
-use super::{Fault, Function, Invocation, Runtime};
+use super::{Fault, Function, Invocation, Payload, Runtime};
 use crate::process::Program;
 use crate::transcript::{Sink, Transcript};
 use crate::{Kind, Settings, Style, lock, reply_receiver, result};
@@ -116,7 +116,7 @@ struct CallLine<'a> {
     request_id: &'a str,
     deadline: i64,
     log_stream: &'a str,
-    event: &'a Value,
+    event: &'a Payload,
 }
 
 #[derive(Clone, Deserialize)]

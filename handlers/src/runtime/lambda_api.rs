@@ -68,7 +68,7 @@ impl Runtime for Programs {
             ("Lambda-Runtime-Deadline-Ms", invocation.deadline.as_millis().to_string()),
             ("Lambda-Runtime-Invoked-Function-Arn", self.function.arn.clone()),
         ];
-        let _ = process.calls.send((headers, invocation.event.to_string()).into_response()).await;
+        let _ = process.calls.send((headers, invocation.event.body()).into_response()).await;
         let mut reported = process.reported.lock().await;
         let report = loop {
             tokio::select! {

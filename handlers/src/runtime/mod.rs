@@ -10,8 +10,10 @@ mod resident;
 use std::path::Path;
 
 use async_trait::async_trait;
+use serde::Serialize;
 use serde_json::Value;
-use stackhand_protocol::{Limits, Outcome, Timestamp};
+use serde_json::value::RawValue;
+use stackhand_protocol::{LazyObject, Limits, Outcome, Timestamp};
 
 pub(super) use self::function::Function;
 pub(super) use self::lambda_api::SHARED_LOG_STREAM;
@@ -32,8 +34,38 @@ pub(super) trait Runtime: Send + Sync {
     async fn shutdown(&self);
 }
 
+/// A function's event. It is kept as text, which is much smaller than its parsed form.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Payload {
+    Json(Box<RawValue>),
+    /// Function Compute hands its functions bytes, which they parse themselves.
+    Text(String),
+}
+
+impl Payload {
+    fn body(&self) -> String {
+        match self {
+            Self::Json(json) => json.get().to_owned(),
+            Self::Text(text) => text.clone(),
+        }
+    }
+}
+
+impl From<LazyObject> for Payload {
+    fn from(event: LazyObject) -> Self {
+        Self::Json(event.to_text())
+    }
+}
+
+impl From<Value> for Payload {
+    fn from(event: Value) -> Self {
+        Self::Json(serde_json::value::to_raw_value(&event).expect("a JSON value always serialises"))
+    }
+}
+
 pub(super) struct Invocation<'a> {
-    pub(super) event: Value,
+    pub(super) event: Payload,
     pub(super) request_id: &'a str,
     pub(super) deadline: Timestamp,
     pub(super) needs_own_process: bool,
@@ -51,10 +83,10 @@ pub(super) trait Callbacks: Sync {
 }
 
 impl<'a> Invocation<'a> {
-    pub(super) fn new(event: Value, request_id: &'a str, deadline: Timestamp) -> Self {
+    pub(super) fn new(event: impl Into<Payload>, request_id: &'a str, deadline: Timestamp) -> Self {
         let (entry, log_stream) = ("main", request_id);
         Self {
-            event,
+            event: event.into(),
             request_id,
             deadline,
             needs_own_process: false,
@@ -65,7 +97,7 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    pub(super) fn of(call: &'a Call, event: Value) -> Self {
+    pub(super) fn of(call: &'a Call, event: impl Into<Payload>) -> Self {
         let first = Self::new(event, call.request_id(), call.0.deadline);
         Self { needs_own_process: call.0.needs_own_process, traceparent: call.traceparent(), ..first }
     }

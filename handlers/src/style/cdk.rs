@@ -34,13 +34,13 @@ impl Adapter for Cdk {
         transcript: &Transcript,
     ) -> Result<Outcome, Fault> {
         let mut event = call.to_json();
-        event.shift_remove("CallbackContext");
+        event.remove("CallbackContext");
         // The framework hides the URL in the same way.
         event.insert("ResponseURL".to_owned(), "...".into());
 
         let (Some(started), Some(interval)) = (call.callback_context(), self.interval) else {
             let mut started =
-                object(runtime.invoke(Invocation::of(call, event.into()), transcript).await?, transcript)?;
+                object(runtime.invoke(Invocation::of(call, event), transcript).await?, transcript)?;
             if started.get("PhysicalResourceId").is_none_or(|id| id.is_null() || id == "") {
                 started.insert(
                     "PhysicalResourceId".to_owned(),
@@ -54,7 +54,7 @@ impl Adapter for Cdk {
 
         result::hide_secrets(&started.clone().into(), transcript);
         event.extend(started.clone());
-        let invocation = Invocation { entry: "isComplete", ..Invocation::of(call, event.into()) };
+        let invocation = Invocation { entry: "isComplete", ..Invocation::of(call, event) };
         let polled = runtime.invoke(invocation, transcript).await.and_then(|polled| {
             let polled = object(polled, transcript)?;
             Ok(

@@ -19,7 +19,7 @@ impl Adapter for Plain {
         call: &Call,
         transcript: &Transcript,
     ) -> Result<Outcome, Fault> {
-        let returned = runtime.invoke(Invocation::of(call, call.to_json().into()), transcript).await?;
+        let returned = runtime.invoke(Invocation::of(call, call.to_json()), transcript).await?;
         Ok(result::outcome(&returned, transcript))
     }
 }

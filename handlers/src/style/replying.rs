@@ -9,7 +9,7 @@ use stackhand_protocol::{Object, Outcome, ResponseUrls, Timestamp};
 use super::Adapter;
 use crate::Call;
 use crate::reply_receiver::ReplyReceiver;
-use crate::runtime::{Fault, Function, Invocation, Runtime, SHARED_LOG_STREAM};
+use crate::runtime::{Fault, Function, Invocation, Payload, Runtime, SHARED_LOG_STREAM};
 use crate::transcript::Transcript;
 use crate::{Settings, Style, result};
 
@@ -41,12 +41,12 @@ impl Replying {
         }
     }
 
-    fn event(&self, call: &Call, url: &str) -> Value {
+    fn event(&self, call: &Call, url: &str) -> Payload {
         let mut event = call.to_json();
         event.insert(ResponseUrls::PUBLIC_FIELD.to_owned(), url.into());
         if self.is_fc {
             event.extend(ResponseUrls::INNER_FIELDS.map(|name| (name.to_owned(), url.into())));
-            return Value::Object(event).to_string().into();
+            return Payload::Text(event.to_text().get().to_owned());
         }
         event.insert("StackId".to_owned(), self.stack_arn(call).into());
         if !self.sns {
@@ -62,11 +62,12 @@ impl Replying {
                 "MessageId": call.request_id(),
                 "TopicArn": topic,
                 "Subject": "AWS CloudFormation custom resource request",
-                "Message": Value::Object(event).to_string(),
+                "Message": event.to_text().get(),
                 "Timestamp": Timestamp::now().to_string(),
                 "MessageAttributes": {},
             },
         }]})
+        .into()
     }
 
     /// Whether `id` is the one that crhelper makes up when it has none.

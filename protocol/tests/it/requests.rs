@@ -136,3 +136,39 @@ fn a_handlers_result_with_a_fault_names_it_without_quoting_values() {
         assert!(text.contains(error) && !text.contains("canary"), "{text}");
     }
 }
+
+fn large_list() -> Value {
+    (0..2000).map(|number| json!({"N": number, "Text": "a\nb"})).collect()
+}
+
+#[test]
+fn a_large_request_reads_and_writes_as_a_small_one_does() {
+    let properties = json!({"Items": large_list(), "ServiceTimeout": "90"});
+    let sent: Value =
+        serde_json::from_str(&message(json!({"ResourceProperties": properties, "Z": 1}))).unwrap();
+    let pretty = serde_json::to_string_pretty(&sent).unwrap().replace('\n', "\r\n");
+    let Incoming { request, urls } = Incoming::parse(pretty.as_bytes(), None, &Limits::default()).unwrap();
+
+    let (held, if_parsed) = request.fields().memory();
+    assert!(held < 2 * pretty.len() && if_parsed > 5 * pretty.len());
+    assert_eq!(request.service_timeout(), Some(Duration::from_secs(90)));
+    assert_eq!(request.fields().get("ResourceProperties"), Some(&properties));
+    let written = request.to_message(&urls);
+    assert!(!written.contains(&b'\n'));
+    assert_eq!(serde_json::from_slice::<Value>(&written).unwrap(), sent);
+}
+
+#[test]
+fn a_large_request_is_refused_for_what_a_small_one_is() {
+    let error = |text: String| {
+        Incoming::parse(text.as_bytes(), None, &Limits::default()).unwrap_err().error.to_string()
+    };
+    let large = message(json!({"ResourceProperties": {"Items": large_list(), "Last": "MARK"}}));
+    for broken in [large.replace("MARK", r"\ud800"), large.replace("\"MARK\"", "01"), format!("{large} x")] {
+        assert!(error(broken).contains("is not valid JSON"));
+    }
+    assert_eq!(
+        error(message(json!({"ResourceProperties": large_list()}))),
+        "ResourceProperties must be an object, not an array"
+    );
+}

@@ -11,6 +11,9 @@ use stackhand_transport::{Attributes, Delivery};
 use super::Intake;
 use crate::settings::ReplyTo;
 
+/// The number of slots bounds the memory of requests that are lighter than this.
+const HEAVY_FROM: usize = 256 << 10;
+
 pub(super) enum Reading {
     Valid(Arc<Arrival>, Arc<Request>),
     /// Not a valid request, but it has its ids and a URL, and can be told so.
@@ -80,7 +83,7 @@ impl Intake {
         let (service_timeout, handler) = (request.service_timeout(), route.and_then(|route| route.deadline));
         Arrival {
             address: address.resource_type().is_none().then(|| address.to_string()),
-            weight: 0,
+            weight: weight(request, route.is_none_or(|route| route.parses_properties)),
             hints: DeadlineHints { service_timeout, handler, ..bare.hints },
             body,
             ..bare
@@ -109,4 +112,13 @@ impl Intake {
             lost_before: 0,
         }
     }
+}
+
+/// The memory that a call takes: its text in the message, the request and the handler's event, and where
+/// the handler parses it, the parsed form and one copy of that.
+fn weight(request: &Request, is_parsed: bool) -> usize {
+    let (text, parsed) = request.fields().memory();
+    Some(3 * text + if is_parsed { 2 * parsed } else { 0 })
+        .filter(|weight| *weight >= HEAVY_FROM)
+        .unwrap_or(0)
 }
