@@ -1,5 +1,7 @@
 //! Listens, and serves health, readiness and metrics.
 
+mod connections;
+
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -8,15 +10,14 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use stackhand_dispatcher::Dispatcher;
 use stackhand_worker::WorkerHandle;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::connections::serve;
 use crate::telemetry::ledger_gauge;
 
 /// Whatever runs in this process.
@@ -49,12 +50,6 @@ fn allow_many_connections() {
             Rlimit { current: Some(maximum.unwrap_or(WANTED).min(WANTED)), maximum },
         );
     }
-}
-
-pub(crate) async fn serve(listener: TcpListener, routes: Router, stop: CancellationToken) {
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    // It retries failures to accept by itself, and so never gives an error.
-    let _ = axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await;
 }
 
 impl Probes {
