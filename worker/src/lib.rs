@@ -18,6 +18,8 @@ mod presence;
 mod reply;
 mod schedule;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod worker;
 
