@@ -5,7 +5,7 @@
 //! | `Journal` | a file that gets a line of JSON when a call starts, and another when it ends |
 //! | `SleepMs` | waits that long |
 //! | `StepMs` | while it waits, writes a line to the journal this often |
-//! | `Gate` | waits until that file exists |
+//! | `Gate` | waits until that file exists; with `GateAfterPolls`, not in the first call |
 //! | `Abort` | kills the worker, in attempts up to this number |
 //! | `Panic` | panics with this text |
 //! | `Polls` | answers IN_PROGRESS this many times, with `Delay` seconds between |
@@ -54,7 +54,8 @@ impl Handler for Puppet {
             }
             tokio::time::sleep(Duration::from_millis(left)).await;
         }
-        while script["Gate"].as_str().is_some_and(|gate| !std::path::Path::new(gate).exists()) {
+        let is_gated = script["GateAfterPolls"] != true || call.callback_context().is_some();
+        while is_gated && script["Gate"].as_str().is_some_and(|gate| !std::path::Path::new(gate).exists()) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         if script["Abort"].as_u64().is_some_and(|last| u64::from(call.attempt()) <= last) {

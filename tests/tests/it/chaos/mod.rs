@@ -6,7 +6,6 @@ mod cluster;
 mod fleet;
 mod journal;
 mod load;
-mod proxy;
 mod queue;
 mod schedule;
 mod single;

@@ -7,10 +7,9 @@ use futures::future::join_all;
 use tokio::time::sleep;
 
 use super::fleet::{Place, Site};
-use super::proxy::Proxy;
 use super::queue::{Queue, QueueServer, Transport};
 use super::schedule::{BLIND_TIME, DISPATCHERS, LEASE, ServerFault, WORKERS};
-use crate::support::{Database, PrivateServer, Sandbox, free_port};
+use crate::support::{Database, PrivateServer, Proxy, Sandbox, free_port};
 
 /// Each process has links of its own, and the workers' come first.
 pub(super) struct Single {

@@ -75,8 +75,14 @@ async fn a_pinned_queue_takes_only_what_came_through_its_topic(site: Site) {
     assert_has(worker.log(), "names the topic");
 }
 
-/// A worker with one slot holds one of three requests, until its gate opens.
-async fn watch_depth(sandbox: &Sandbox, worker: &Process, queue: &str, send: impl AsyncFn(Value)) {
+/// A worker with one slot holds one of three requests, until its gate opens. `waiting` stay in the queue.
+async fn watch_depth(
+    sandbox: &Sandbox,
+    worker: &Process,
+    queue: &str,
+    waiting: u32,
+    send: impl AsyncFn(Value),
+) {
     let until_depth = async |waiting: u32, in_flight: u32| {
         let lines = [("waiting", waiting), ("in_flight", in_flight)].map(|(state, count)| {
             format!("stackhand_queue_messages{{queue=\"{queue}\",state=\"{state}\"}} {count}\n")
@@ -90,7 +96,7 @@ async fn watch_depth(sandbox: &Sandbox, worker: &Process, queue: &str, send: imp
     for _ in 0..3 {
         send(json!({"Gate": sandbox.path("gate")})).await;
     }
-    until_depth(2, 1).await;
+    until_depth(waiting, 1).await;
     sandbox.write("gate", "");
     until_depth(0, 0).await;
 }
@@ -99,7 +105,7 @@ async fn depth_is_a_metric(site: Site) {
     let (engine, sandbox) = (Engine::start().await, Sandbox::new());
     let worker = sandbox.start("worker", &site.worker_config(&engine.url, "concurrency = 1")).await;
     let send = async |script| site.send(&site.queue, &site.request(&engine, script)).await;
-    watch_depth(&sandbox, &worker, &site.queue, send).await;
+    watch_depth(&sandbox, &worker, &site.queue, 2, send).await;
 }
 
 #[tokio::test]
@@ -107,7 +113,7 @@ async fn depth_is_a_metric_on_rabbitmq() {
     let (broker, engine, sandbox) = (Broker::shared().await, Engine::start().await, Sandbox::new());
     let worker = sandbox.start("worker", &(broker.worker_config(&engine) + "concurrency = 1")).await;
     let send = async |script| broker.publish(&engine.ros(json!({"ResourceProperties": script}))).await;
-    watch_depth(&sandbox, &worker, &broker.token(), send).await;
+    watch_depth(&sandbox, &worker, &broker.token(), 2, send).await;
 }
 
 #[tokio::test]
@@ -115,7 +121,8 @@ async fn depth_is_a_metric_on_the_embedded_queue() {
     let sandbox = Sandbox::new();
     let dev = sandbox.start("dev", "[worker]\nconcurrency = 1").await;
     let send = async |script| drop(dev.api().submit(json!({"ResourceProperties": script})).await);
-    watch_depth(&sandbox, &dev, "queue:resources", send).await;
+    // It has a store, so what waits does so in the ledger.
+    watch_depth(&sandbox, &dev, "queue:resources", 0, send).await;
 }
 
 #[tokio::test]

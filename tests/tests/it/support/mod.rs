@@ -7,6 +7,7 @@ mod ministack;
 mod peers;
 mod pool;
 mod process;
+mod proxy;
 mod sandbox;
 
 use std::net::TcpListener;
@@ -24,6 +25,7 @@ pub(crate) use ministack::Ministack;
 pub(crate) use peers::{Database, PrivateServer, amqp_url, new_database, peer_path, repository};
 pub(crate) use pool::Pool;
 pub(crate) use process::{Process, is_alive};
+pub(crate) use proxy::Proxy;
 pub(crate) use sandbox::{Output, Sandbox};
 
 pub(crate) const KEY: &str = "a key for tests with no secret in it";

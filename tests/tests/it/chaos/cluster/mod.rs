@@ -11,10 +11,9 @@ use self::network::{BROKERS, DATABASES, HOME, WORKERS, cut_after, partition};
 use self::postgres::Postgres;
 use self::rabbitmq::RabbitMq;
 use super::fleet::{Place, Site};
-use super::proxy::Proxy;
 use super::queue::{Queue, Transport, amqp_url};
 use super::schedule::{BLIND_TIME, ClusterFault, DISPATCHERS, ServerFault};
-use crate::support::{Broker, Engine, Sandbox, free_port, until};
+use crate::support::{Broker, Engine, Proxy, Sandbox, free_port, until};
 
 pub(super) use self::network::Host;
 

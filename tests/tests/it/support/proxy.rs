@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::support::free_port;
+use super::free_port;
 
 #[derive(Clone, Copy, Default)]
 struct Valves {
@@ -19,14 +19,14 @@ struct Valves {
     cuts: usize,
 }
 
-pub(super) struct Proxy {
-    pub(super) address: SocketAddr,
+pub(crate) struct Proxy {
+    pub(crate) address: SocketAddr,
     valves: watch::Sender<Valves>,
 }
 
 impl Proxy {
     /// Connections go to each of the loopback ports `targets` in turn.
-    pub(super) async fn at(host: Ipv4Addr, targets: Vec<u16>) -> Self {
+    pub(crate) async fn at(host: Ipv4Addr, targets: Vec<u16>) -> Self {
         let address = SocketAddr::from((host, free_port()));
         let listener = TcpListener::bind(address).await.unwrap();
         let (valves, watched) = watch::channel(Valves::default());
@@ -39,19 +39,28 @@ impl Proxy {
         Self { address, valves }
     }
 
-    pub(super) fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// Nothing passes for this long, and then everything goes on.
-    pub(super) async fn stall(&self, time: Duration) {
+    /// Nothing passes until [`release`](Self::release), and nothing is lost.
+    pub(crate) fn hold(&self) {
         self.valves.send_modify(|valves| (valves.holds_requests, valves.holds_answers) = (true, true));
-        sleep(time).await;
+    }
+
+    pub(crate) fn release(&self) {
         self.valves.send_modify(|valves| (valves.holds_requests, valves.holds_answers) = (false, false));
     }
 
+    /// Nothing passes for this long, and then everything goes on.
+    pub(crate) async fn stall(&self, time: Duration) {
+        self.hold();
+        sleep(time).await;
+        self.release();
+    }
+
     /// Swallows answers for a while first, so that clients cannot know what took effect.
-    pub(super) async fn cut_after(&self, time: Duration) {
+    pub(crate) async fn cut_after(&self, time: Duration) {
         self.valves.send_modify(|valves| valves.holds_answers = true);
         sleep(time).await;
         self.valves.send_modify(|valves| *valves = Valves { cuts: valves.cuts + 1, ..Valves::default() });
