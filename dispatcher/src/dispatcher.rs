@@ -11,7 +11,7 @@ use stackhand_protocol::{InvalidRequest, Limits, Status, Timestamp};
 use stackhand_store::listing::Record;
 use stackhand_store::{Store, Waiter};
 use stackhand_transport::Transports;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -43,7 +43,6 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) limits: Limits,
     pub(crate) store: Store,
-    pub(crate) store_health: watch::Sender<Result<(), stackhand_store::Error>>,
     pub(crate) transports: Transports,
     pub(crate) signer: Signer,
     pub(crate) pending: PendingCount,
@@ -65,9 +64,6 @@ impl Dispatcher {
             settings,
             limits,
             store,
-            store_health: watch::Sender::new(Err(stackhand_store::Error::Unavailable(
-                "not reached yet".into(),
-            ))),
             transports,
             pending: PendingCount::default(),
             publishing: Arc::new(Semaphore::new(outbox::PUBLISHES_AT_ONCE)),
@@ -110,7 +106,7 @@ impl Dispatcher {
         let stopping = self.0.stopping.is_cancelled().then(|| "the dispatcher is stopping".to_owned());
         stopping
             .into_iter()
-            .chain(self.0.store_health.borrow().as_ref().err().map(ToString::to_string))
+            .chain(self.store().health().borrow().as_ref().err().map(ToString::to_string))
             .collect()
     }
 

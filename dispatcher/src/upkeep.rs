@@ -13,6 +13,7 @@ use crate::dispatcher::request_span;
 use crate::{Dispatcher, metrics};
 
 const TICK: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(5);
 const BATCH: usize = 512;
 /// A count reads every pending row, so the more there are, the longer it stands: 100,000 for two seconds.
 const RECOUNT_PAUSE_A_ROW: Duration = Duration::from_micros(20);
@@ -59,20 +60,16 @@ impl Drop for Place<'_> {
 
 impl Dispatcher {
     pub(crate) async fn keep_deadlines(&self) {
-        let mut recount_at = Instant::now();
+        let (mut recount_at, health) = (Instant::now(), self.store().health());
         loop {
-            let round = self.keep_up(&mut recount_at).await;
-            let has_more = round == Ok(BATCH);
-            let health = round.map(drop);
-            match (self.0.store_health.send_replace(health.clone()), &health) {
-                (Err(_), Ok(())) => tracing::info!("the store is reachable"),
-                (before, Err(error)) if before != health => {
-                    tracing::error!(%error, "accepting no operations")
+            match self.keep_up(&mut recount_at).await {
+                Ok(BATCH) => {}
+                // The store logs its own outages, and whatever else makes it unhealthy.
+                Err(error) if !error.is_transient() && health.borrow().is_ok() => {
+                    tracing::error!(%error, "cannot look for overdue operations");
+                    tokio::time::sleep(PAUSE_AFTER_FAULT).await;
                 }
-                _ => {}
-            }
-            if !has_more {
-                tokio::time::sleep(TICK).await;
+                _ => tokio::time::sleep(TICK).await,
             }
         }
     }

@@ -28,6 +28,35 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Unwritable(_))
     }
+
+    pub(crate) fn not_reached() -> Self {
+        Self::Unavailable("not reached yet".into())
+    }
+
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("the process is stopping".into())
+    }
+
+    /// The text without the words for its kind.
+    pub(crate) fn reason(&self) -> &str {
+        let (Self::Unavailable(why)
+        | Self::Unwritable(why)
+        | Self::Misconfigured(why)
+        | Self::Rejected(why)
+        | Self::Unreadable(why)) = self;
+        why
+    }
+
+    /// The same error, saying at which host.
+    pub(crate) fn at(mut self, address: &str) -> Self {
+        let (Self::Unavailable(why)
+        | Self::Unwritable(why)
+        | Self::Misconfigured(why)
+        | Self::Rejected(why)
+        | Self::Unreadable(why)) = &mut self;
+        why.push_str(&format!(" at {address}"));
+        self
+    }
 }
 
 type Variant = fn(String) -> Error;
@@ -44,15 +73,11 @@ impl From<sqlx::Error> for Error {
             E::Database(refusal) => {
                 let code = refusal.code().unwrap_or_default();
                 let variant = match refusal.try_downcast_ref::<PgDatabaseError>() {
+                    Some(_) if is_pooler_refusing_settings(&code, refusal.message()) => misconfigured,
                     Some(_) => by_sqlstate(&code),
                     None => by_sqlite_code(code.parse().unwrap_or(0)),
                 };
                 return variant(format!("{} (code {code})", refusal.message()));
-            }
-            E::PoolTimedOut => {
-                return Self::Unavailable(
-                    "no connection that can write was made in time; check store.url".into(),
-                );
             }
             E::Configuration(_) | E::Tls(_) => misconfigured,
             E::InvalidArgument(_)
@@ -69,6 +94,19 @@ impl From<sqlx::Error> for Error {
     }
 }
 
+/// PgBouncer gives all its own errors one code, whether a password is wrong or its server is down.
+fn is_pooler_refusing_settings(code: &str, message: &str) -> bool {
+    let signs = [
+        "authentication failed",
+        "no such database",
+        "no such user",
+        "startup parameter",
+        "pooling mode",
+        "config error",
+    ];
+    code == "08P01" && signs.iter().any(|sign| message.contains(sign))
+}
+
 /// See <https://www.postgresql.org/docs/current/errcodes-appendix.html>. A code that is not known to be
 /// permanent counts as an outage, since giving up in error loses more than waiting in error.
 fn by_sqlstate(code: &str) -> Variant {
@@ -77,8 +115,6 @@ fn by_sqlstate(code: &str) -> Variant {
         (_, "25006" | "53100") => Error::Unwritable,
         // Authorization, no such database, no such schema, and no privilege.
         ("28" | "3D" | "3F", _) | (_, "42501") => misconfigured,
-        // A pooler has mixed up prepared statements, and a new connection starts afresh.
-        (_, "42P05") => Error::Unavailable,
         // Not supported, cardinality, data, constraints, syntax and types, check options, limits, and triggers.
         ("0A" | "21" | "22" | "23" | "42" | "44" | "54" | "P0", _) => Error::Rejected,
         _ => Error::Unavailable,

@@ -1,7 +1,7 @@
 //! The keys that a SQLite store makes for itself, in a private file beside the database.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use stackhand_protocol::settings::Secret;
@@ -17,16 +17,28 @@ pub(crate) struct Keys {
 
 pub(crate) fn load_or_make(target: &Target) -> Result<Option<Keys>> {
     let Target::Sqlite(database) = target else { return Ok(None) };
-    let path = database.with_added_extension("keys");
-    let load = || -> io::Result<Keys> {
-        if !path.try_exists()? {
-            make(&path)?;
-        }
-        Ok(serde_json::from_slice(&std::fs::read(&path)?)?)
-    };
-    load()
-        .map(Some)
-        .map_err(|error| Error::Misconfigured(format!("the key file {}: {error}", path.display())))
+    if load_if_there(database)?.is_none() {
+        let path = beside(database);
+        make(&path).map_err(|error| fault(&path, &error))?;
+    }
+    load_if_there(database)
+}
+
+pub(crate) fn load_if_there(database: &Path) -> Result<Option<Keys>> {
+    let path = beside(database);
+    match std::fs::read(&path).and_then(|json| Ok(serde_json::from_slice(&json)?)) {
+        Ok(keys) => Ok(Some(keys)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(fault(&path, &error)),
+    }
+}
+
+fn beside(database: &Path) -> PathBuf {
+    database.with_added_extension("keys")
+}
+
+fn fault(path: &Path, error: &io::Error) -> Error {
+    Error::Misconfigured(format!("the key file {}: {error}", path.display()))
 }
 
 /// The file appears whole or not at all, and of two processes that start together the first wins.

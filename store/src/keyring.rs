@@ -48,6 +48,22 @@ pub(crate) fn check_lengths(keys: &[Secret]) -> Result<()> {
     }
 }
 
+/// Names a key in messages and in the store, and gives nothing of it away.
+pub fn key_id(secret: &Secret) -> String {
+    hex::encode(Key::derive(secret).id)
+}
+
+pub(crate) fn check_ids(ids: &[String]) -> Result<()> {
+    let is_id =
+        |id: &String| id.len() == 8 && id.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    match ids.iter().position(|id| !is_id(id)) {
+        Some(index) => Err(Error::Misconfigured(format!(
+            "store.lost_keys[{index}] is not a key's id: eight hexadecimal digits, as `stackhand doctor` prints them"
+        ))),
+        None => Ok(()),
+    }
+}
+
 impl Keyring {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Result<Self> {
         let mut keys = secrets.into_iter().map(Key::derive);

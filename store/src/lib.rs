@@ -9,13 +9,16 @@
 mod batch;
 pub mod dead_letters;
 mod error;
+mod health;
 pub mod hosted;
 pub mod insight;
+mod key_check;
 mod key_file;
 mod keyring;
 pub mod ledger;
 pub mod listing;
 pub mod operations;
+mod postgres_url;
 mod reader;
 mod rejection;
 mod settings;
@@ -29,9 +32,10 @@ use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
 use stackhand_protocol::settings::Secret;
+use tokio::sync::watch;
 
 pub use error::{Error, Result};
-pub use keyring::{Keyring, MIN_KEY_CHARS};
+pub use keyring::{Keyring, MIN_KEY_CHARS, key_id};
 pub use settings::Settings;
 pub use view::HandlerView;
 pub use waiters::Waiter;
@@ -74,11 +78,9 @@ impl Store {
     pub fn open(settings: &Settings) -> Result<Self> {
         let target = settings.target()?;
         let generated = key_file::load_or_make(&target)?;
-        // The generated key stays in the ring, so that configuring keys later loses nothing.
-        let keys = settings.encryption_keys.iter().chain(generated.as_ref().map(|keys| &keys.encryption));
         let core = Arc::new(Core {
-            keyring: Keyring::new(keys)?,
-            db: Db::new(target),
+            keyring: Keyring::new(settings.all_keys(generated.as_ref()))?,
+            db: Db::new(target, settings.own_keys(generated.as_ref())),
             waiters: Arc::default(),
             retention: settings.retention,
             generated_signing_key: generated.map(|keys| keys.signing),
@@ -111,7 +113,13 @@ impl Store {
         self.core.generated_signing_key.as_ref()
     }
 
-    /// The store's clock, by which every lease and deadline is judged. It doubles as a health check.
+    /// Whether the store can be read and written with these settings, and if not, why. The store keeps it
+    /// current from the first call on, and logs each change. It starts as an error.
+    pub fn health(&self) -> watch::Receiver<Result<()>> {
+        self.core.db.health.watch(Arc::downgrade(&self.core))
+    }
+
+    /// The store's clock, by which every lease and deadline is judged.
     pub async fn now(&self) -> Result<Timestamp> {
         let rows = self.core.db.fetch(&format!("SELECT {}", self.core.db.now()), Vec::new()).await?;
         let now = rows.first().map(|row| row.time(0)).transpose()?.flatten();

@@ -135,7 +135,6 @@ impl Commit for Committer {
         }
         let rows = drafts.iter().filter_map(|(id, draft)| draft.row(keyring, id)).collect();
         let won = session.save(&OPERATIONS, rows).await?;
-        session.set_aside();
         let settle = |((id, _), result): (&Self::Command, Result<Self::Output>)| {
             if drafts[id.as_str()].changed && !won.contains(id) {
                 return None;

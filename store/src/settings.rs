@@ -1,12 +1,13 @@
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
 use sqlx::postgres::PgConnectOptions;
 use stackhand_protocol::settings::{self, Secret};
 
-use crate::{Error, Result, keyring};
+use crate::key_check::OwnKeys;
+use crate::key_file::Keys;
+use crate::{Error, Result, keyring, postgres_url};
 
 /// The `[store]` section.
 #[derive(Debug, Clone, Deserialize)]
@@ -15,6 +16,9 @@ pub struct Settings {
     pub url: Secret,
     #[serde(deserialize_with = "settings::list")]
     pub encryption_keys: Vec<Secret>,
+    /// The ids of keys that are gone for good, so that the store may be used without them.
+    #[serde(deserialize_with = "settings::list")]
+    pub lost_keys: Vec<String>,
     #[serde(deserialize_with = "settings::duration")]
     pub retention: Duration,
     /// What a relative SQLite path starts from.
@@ -27,6 +31,7 @@ impl Default for Settings {
         Self {
             url: Secret::new("sqlite://stackhand.db"),
             encryption_keys: Vec::new(),
+            lost_keys: Vec::new(),
             retention: Duration::from_secs(7 * 24 * 3600),
             base: PathBuf::new(),
         }
@@ -35,7 +40,8 @@ impl Default for Settings {
 
 pub(crate) enum Target {
     Sqlite(PathBuf),
-    Postgres(Box<PgConnectOptions>),
+    /// One for each host.
+    Postgres(Vec<PgConnectOptions>),
 }
 
 impl Settings {
@@ -54,9 +60,20 @@ impl Settings {
         matches!(self.target(), Ok(Target::Postgres(_)))
     }
 
+    /// The generated key stays in the ring, so that configuring keys later loses nothing.
+    pub(crate) fn all_keys<'a>(&'a self, generated: Option<&'a Keys>) -> impl Iterator<Item = &'a Secret> {
+        self.encryption_keys.iter().chain(generated.map(|keys| &keys.encryption))
+    }
+
+    pub(crate) fn own_keys(&self, generated: Option<&Keys>) -> OwnKeys {
+        let ids = self.all_keys(generated).map(keyring::key_id).collect();
+        OwnKeys { ids, lost: self.lost_keys.clone() }
+    }
+
     pub(crate) fn target(&self) -> Result<Target> {
         let wrong = |why: &str| Error::Misconfigured(format!("store.url {why}"));
         keyring::check_lengths(&self.encryption_keys)?;
+        keyring::check_ids(&self.lost_keys)?;
         let url = self.url.expose().trim();
         match url.split_once(':') {
             Some(("sqlite", path)) => match path.strip_prefix("//").unwrap_or(path) {
@@ -71,9 +88,9 @@ impl Settings {
                         .into(),
                 ))
             }
-            Some(("postgres" | "postgresql", _)) => PgConnectOptions::from_str(url)
-                .map(|options| Target::Postgres(Box::new(options)))
-                .map_err(|error| wrong(&format!("is not a PostgreSQL URL: {error}"))),
+            Some(("postgres" | "postgresql", _)) => {
+                postgres_url::parse(url).map(Target::Postgres).map_err(|why| wrong(&why))
+            }
             _ => Err(wrong("must start with sqlite:// or postgres://")),
         }
     }

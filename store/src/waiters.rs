@@ -41,6 +41,11 @@ impl Waiters {
         }
     }
 
+    /// How many requests are waited for.
+    pub(crate) fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
     /// For when notifications may have been missed.
     pub(crate) fn wake_all(&self) {
         lock(&self.0).values().for_each(|signal| signal.send_modify(|_| {}));

@@ -14,6 +14,7 @@ have() { command -v "$1" >/dev/null; }
 # Prints the folder that holds a server's programs: our own copy, or else Debian's.
 rabbitmq_bin() { folder_with rabbitmq-server "$peers/servers/lib/rabbitmq/sbin" /usr/lib/rabbitmq/bin; }
 postgres_bin() { folder_with initdb "$peers/servers/bin" /usr/lib/postgresql/*/bin; }
+pgbouncer_bin() { folder_with pgbouncer /usr/sbin /usr/bin /usr/local/bin; }
 
 folder_with() {
   local program=$1 folder

@@ -10,7 +10,7 @@ mod workers;
 
 pub use notes::{Action, Note};
 pub use pending::{Load, QueueLoad};
-pub use probe::{Probe, Schema, probe};
+pub use probe::{PostgresServer, Probe, Schema, probe};
 pub use traffic::{Tally, Traffic};
 pub use workers::{HEARTBEAT, Heartbeat, LiveWorker, QueueReport};
 

@@ -1,90 +1,107 @@
 //! Looks at a database for `stackhand doctor`. Unlike a [`Store`](crate::Store), it creates and migrates nothing.
 
+use std::path::Path;
+
+use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
+use sqlx::{ConnectOptions, Connection};
 use stackhand_protocol::Timestamp;
 
-use crate::listing::Source;
+use crate::key_check::{OwnKeys, Ring};
 use crate::settings::Target;
-use crate::sql::READ_HISTORY;
 pub use crate::sql::Schema;
-use crate::{Keyring, Result, Settings, key_file, ledger, operations};
+use crate::sql::{Direct, History, Primary, first};
+use crate::{Error, Result, Settings, key_file};
 
-/// The row that arrived last. Open rows and those at rest have different indexes.
-fn newest(source: Source) -> AssertSqlSafe<String> {
-    let last = "ORDER BY created_at DESC LIMIT 1";
-    let half = |half| format!("SELECT * FROM (SELECT id, state, created_at FROM {half} {last}) AS half");
-    AssertSqlSafe(format!("{} {last}", source.halves().map(half).join(" UNION ALL ")))
-}
+/// A user without `pg_monitor` sees a row for each replica, but not its state. Backups and logical
+/// subscribers have rows there too.
+const DESCRIBE_SERVER: &str = "WITH replicas AS (\
+        SELECT sync_state FROM pg_stat_replication WHERE state IS DISTINCT FROM 'backup' \
+        AND pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active)) \
+    SELECT to_regclass('migrations') IS NOT NULL, \
+        COALESCE(has_schema_privilege(current_schema(), 'CREATE'), FALSE), \
+        CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT), \
+        (SELECT COUNT(*) FROM replicas), \
+        (SELECT COUNT(*) FROM replicas WHERE sync_state IN ('async', 'potential')), \
+        current_setting('synchronous_standby_names') <> '', \
+        current_setting('synchronous_commit'), \
+        current_setting('fsync') = 'on'";
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Probe {
     pub schema: Schema,
-    /// Whether the keys fail to open the newest requests.
-    pub lacks_key: bool,
-    /// Whether PostgreSQL lets this user write and create tables.
-    pub is_writable: bool,
-    /// The database's clock, where it has its own.
-    pub now: Option<Timestamp>,
+    /// Why these encryption keys would be refused.
+    pub key_fault: Option<Error>,
+    pub postgres: Option<PostgresServer>,
 }
 
-/// Reads the schema's version and tries the keys, in SQL that both databases speak.
-macro_rules! inspect {
-    ($connection:ident, $probe:ident, $keyring:expr) => {{
-        let (version, readable_from) = sqlx::query_as(READ_HISTORY).fetch_one(&mut $connection).await?;
-        $probe.schema = Schema::of(version, readable_from);
-        if $probe.schema == Schema::Usable {
-            let operation = newest(Source::Operations);
-            let operation = sqlx::query_as(operation).fetch_optional(&mut $connection).await?;
-            let entry = newest(Source::Direct);
-            let entry = sqlx::query_as(entry).fetch_optional(&mut $connection).await?;
-            $probe.lacks_key = lacks_key($keyring, operation, entry);
-        }
-    }};
+/// The host that takes writes.
+#[derive(Debug, Clone)]
+pub struct PostgresServer {
+    pub address: String,
+    /// How many hosts `store.url` names.
+    pub hosts: usize,
+    pub is_pooled: bool,
+    pub may_create_tables: bool,
+    pub now: Timestamp,
+    pub replicas: i64,
+    /// Those that a commit is seen not to wait for.
+    pub asynchronous_replicas: i64,
+    /// Whether `synchronous_standby_names` is set.
+    pub has_synchronous_standbys: bool,
+    pub synchronous_commit: String,
+    pub has_fsync: bool,
 }
 
 pub async fn probe(settings: &Settings) -> Result<Probe> {
-    let mut probe = Probe { schema: Schema::Absent, lacks_key: false, is_writable: true, now: None };
-    let target = settings.target()?;
-    match &target {
-        Target::Sqlite(path) if !path.exists() => {}
-        Target::Sqlite(path) => {
-            let generated = if path.with_added_extension("keys").exists() {
-                key_file::load_or_make(&target)?
-            } else {
-                None
-            };
-            let keys = settings.encryption_keys.iter().chain(generated.as_ref().map(|keys| &keys.encryption));
-            let keyring = Keyring::new(keys).ok();
-            let options = SqliteConnectOptions::new().filename(path).pragma("query_only", "ON");
-            let mut connection = options.disable_statement_logging().connect().await?;
-            let sql = "SELECT COUNT(*) > 0 FROM sqlite_schema WHERE name = 'migrations'";
-            if sqlx::query_scalar(sql).fetch_one(&mut connection).await? {
-                inspect!(connection, probe, keyring);
-            }
-            connection.close().await?;
-        }
-        Target::Postgres(options) => {
-            let mut connection = options.clone().disable_statement_logging().connect().await?;
-            let sql = "SELECT to_regclass('migrations') IS NOT NULL, \
-                       current_setting('transaction_read_only') = 'off' \
-                       AND COALESCE(has_schema_privilege(current_schema(), 'CREATE'), FALSE), \
-                       CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)";
-            let (has_schema, is_writable, now) = sqlx::query_as(sql).fetch_one(&mut connection).await?;
-            (probe.is_writable, probe.now) = (is_writable, Some(Timestamp::from_millis(now)));
-            if has_schema {
-                inspect!(connection, probe, Keyring::new(&settings.encryption_keys).ok());
-            }
-            connection.close().await?;
-        }
+    match settings.target()? {
+        Target::Sqlite(path) if !path.exists() => Ok(EMPTY),
+        Target::Sqlite(path) => probe_sqlite(settings, &path).await,
+        Target::Postgres(hosts) => probe_postgres(settings, &hosts).await,
     }
+}
+
+const EMPTY: Probe = Probe { schema: Schema::Absent, key_fault: None, postgres: None };
+
+async fn probe_sqlite(settings: &Settings, path: &Path) -> Result<Probe> {
+    let keys = settings.own_keys(key_file::load_if_there(path)?.as_ref());
+    let options = SqliteConnectOptions::new().filename(path).pragma("query_only", "ON");
+    let mut connection = options.disable_statement_logging().connect().await?;
+    let mut direct = Direct::Sqlite(&mut connection);
+    let has_schema = !direct.run("SELECT 1 FROM sqlite_schema WHERE name = 'migrations'").await?.is_empty();
+    let probe = if has_schema { inspect(direct, &keys).await? } else { EMPTY };
+    connection.close().await?;
     Ok(probe)
 }
 
-type Sealed = Option<(String, Vec<u8>)>;
+async fn probe_postgres(settings: &Settings, hosts: &[PgConnectOptions]) -> Result<Probe> {
+    let mut primary = Primary::find(hosts).await?;
+    let (address, is_pooled) = (primary.address(), primary.is_pooled);
+    let mut direct = Direct::Postgres(&mut primary.connection);
+    let rows = direct.run(DESCRIBE_SERVER).await?;
+    let row = first(&rows)?;
+    let server = PostgresServer {
+        address,
+        hosts: hosts.len(),
+        is_pooled,
+        may_create_tables: row.get(1)?,
+        now: Timestamp::from_millis(row.get(2)?),
+        replicas: row.get(3)?,
+        asynchronous_replicas: row.get(4)?,
+        has_synchronous_standbys: row.get(5)?,
+        synchronous_commit: row.get(6)?,
+        has_fsync: row.get(7)?,
+    };
+    let probe = if row.get(0)? { inspect(direct, &settings.own_keys(None)).await? } else { EMPTY };
+    primary.connection.close().await?;
+    Ok(Probe { postgres: Some(server), ..probe })
+}
 
-fn lacks_key(keyring: Option<Keyring>, operation: Sealed, entry: Sealed) -> bool {
-    let Some(keyring) = keyring else { return operation.is_some() || entry.is_some() };
-    operation.is_some_and(|(id, state)| operations::open_operation(&keyring, &id, &state).is_err())
-        || entry.is_some_and(|(id, state)| ledger::open_entry(&keyring, &id, &state).is_err())
+async fn inspect(mut connection: Direct<'_>, keys: &OwnKeys) -> Result<Probe> {
+    let history = History::read(&mut connection).await?;
+    let key_fault = match history.schema() {
+        Schema::TooNew => None,
+        _ => keys.judge(&Ring::load(&mut connection, history.version).await?).err(),
+    };
+    Ok(Probe { schema: history.schema(), key_fault, postgres: None })
 }

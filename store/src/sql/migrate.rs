@@ -1,8 +1,10 @@
-//! Brings the schema up to date, under a lock, so that replicas may start together.
+//! Brings the schema up to date and checks the keys, under a lock, so that replicas may start together.
 
-use sqlx::AssertSqlSafe;
+use sqlx::{Connection, SqlitePool};
 
-use super::Pool;
+use super::server::Server;
+use super::{Db, Direct, Row, first};
+use crate::key_check::Ring;
 use crate::{Error, Result};
 
 struct Migration {
@@ -28,18 +30,19 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0002_stacks.sql", readable_from = 1),
     migration!("0003_console.sql", readable_from = 1),
     migration!("0004_lean_indexes.sql", readable_from = 1),
-    migration!("0006_open_requests.sql", readable_from = 5),
+    migration!("0005_key_rings.sql", readable_from = 1),
+    migration!("0006_open_requests.sql", readable_from = 6),
 ];
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 const CREATE_HISTORY: &str =
     "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, readable_from BIGINT NOT NULL)";
-/// Gives the two arguments of [`Schema::of`].
-pub(crate) const READ_HISTORY: &str =
-    "SELECT COALESCE(MAX(version), 0), COALESCE(MAX(readable_from), 0) FROM migrations";
+pub(crate) const READ_HISTORY: &str = "SELECT COALESCE(MAX(version), 0) AS version, COALESCE(MAX(readable_from), 0) AS readable_from FROM migrations";
 
-/// The timeout frees the lock if its holder is paused. The lock's number spells "stackhan".
-const POSTGRES_LOCK: &str = "SET LOCAL idle_in_transaction_session_timeout = '30s'; \
+/// The lock ends with its transaction, so it holds through a pooler too. The timeout frees it if its holder
+/// is paused, and READ COMMITTED shows the next holder what that one did. Its number spells "stackhan".
+const POSTGRES_LOCK: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
+                             SET LOCAL idle_in_transaction_session_timeout = '30s'; \
                              SET LOCAL client_min_messages = warning; \
                              SELECT pg_advisory_xact_lock(8319381517278601582)";
 
@@ -53,69 +56,97 @@ pub enum Schema {
     TooNew,
 }
 
-impl Schema {
-    pub(crate) fn of(version: i64, readable_from: i64) -> Self {
-        match version {
-            _ if readable_from > SCHEMA_VERSION => Self::TooNew,
-            ..SCHEMA_VERSION => Self::Older,
-            _ => Self::Usable,
+/// Where a database's schema stands.
+#[derive(Clone, Copy)]
+pub(crate) struct History {
+    pub(crate) version: i64,
+    readable_from: i64,
+}
+
+impl History {
+    pub(crate) async fn read(connection: &mut Direct<'_>) -> Result<Self> {
+        Self::from_row(first(&connection.run(READ_HISTORY).await?)?, 0)
+    }
+
+    /// The columns of [`READ_HISTORY`] start at `column`.
+    pub(crate) fn from_row(row: &Row, column: usize) -> Result<Self> {
+        Ok(Self { version: row.get(column)?, readable_from: row.get(column + 1)? })
+    }
+
+    pub(crate) fn schema(self) -> Schema {
+        match self.version {
+            _ if self.readable_from > SCHEMA_VERSION => Schema::TooNew,
+            ..SCHEMA_VERSION => Schema::Older,
+            _ => Schema::Usable,
+        }
+    }
+
+    pub(crate) fn require_usable(self) -> Result<()> {
+        match self.schema() {
+            Schema::TooNew => Err(Error::Misconfigured(format!(
+                "the store has schema version {}, which this Stackhand is too old for; upgrade it",
+                self.version
+            ))),
+            _ => Ok(()),
         }
     }
 }
 
-pub(super) async fn run(pool: &Pool) -> Result<()> {
-    macro_rules! migrate {
-        ($transaction:expr, $dialect:ident) => {{
-            sqlx::raw_sql(CREATE_HISTORY).execute(&mut *$transaction).await?;
-            let (version, readable_from) = sqlx::query_as(READ_HISTORY).fetch_one(&mut *$transaction).await?;
-            let script = script(version, readable_from, |migration| migration.$dialect)?;
-            if !script.is_empty() {
-                sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut *$transaction).await?;
-            }
-            Ok($transaction.commit().await?)
-        }};
-    }
-    match pool {
-        Pool::Sqlite(pool) => {
-            let mut transaction = begin_sqlite(pool).await?;
-            migrate!(transaction, sqlite)
-        }
-        Pool::Postgres { queries: pool, .. } => {
-            let mut transaction = pool.begin().await?;
-            sqlx::raw_sql(POSTGRES_LOCK).execute(&mut *transaction).await?;
-            migrate!(transaction, postgres)
-        }
-    }
+/// The connection is its own, so a migration that fails or is cancelled is rolled back as that closes.
+pub(super) async fn on_postgres(db: &Db, server: &Server) -> Result<()> {
+    let mut connection = server.connect().await?;
+    let mut direct = Direct::Postgres(&mut connection);
+    direct.run(POSTGRES_LOCK).await?;
+    let migrated = migrate(db, &mut direct).await;
+    let ended = direct.run(if migrated.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
+    let _ = connection.close().await;
+    migrated.and(ended.map(drop))
+}
+
+pub(super) async fn on_sqlite(db: &Db, pool: &SqlitePool) -> Result<()> {
+    let mut connection = open_sqlite(pool).await?;
+    let migrated = async {
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        migrate(db, &mut Direct::Sqlite(&mut transaction)).await?;
+        Ok(transaction.commit().await?)
+    };
+    // SQLite may have rolled back by itself, unknown to sqlx.
+    migrated.await.inspect_err(|_| connection.close_on_drop())
 }
 
 /// Two processes that switch a new file to its write-ahead log can get "busy" without any wait.
-async fn begin_sqlite(pool: &sqlx::SqlitePool) -> sqlx::Result<sqlx::SqliteTransaction<'static>> {
+async fn open_sqlite(pool: &SqlitePool) -> sqlx::Result<sqlx::pool::PoolConnection<sqlx::Sqlite>> {
     const BUSY: &str = "5";
     for _ in 0..20 {
-        match pool.begin_with("BEGIN IMMEDIATE").await {
+        let opened = async {
+            let mut connection = pool.acquire().await?;
+            connection.begin_with("BEGIN IMMEDIATE").await?.rollback().await?;
+            Ok(connection)
+        };
+        match opened.await {
             Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(BUSY) => {}
             other => return other,
         }
         tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(10..100))).await;
     }
-    pool.begin_with("BEGIN IMMEDIATE").await
+    pool.acquire().await
 }
 
-/// The statements that a database at `version` still needs.
-fn script(version: i64, readable_from: i64, text: fn(&Migration) -> &'static str) -> Result<String> {
-    if Schema::of(version, readable_from) == Schema::TooNew {
-        return Err(Error::Misconfigured(format!(
-            "the store has schema version {version}, which this Stackhand is too old for; upgrade it"
-        )));
+/// The keys are judged first, so that a process with the wrong ones does not even change the schema.
+async fn migrate(db: &Db, connection: &mut Direct<'_>) -> Result<()> {
+    connection.run(CREATE_HISTORY).await?;
+    let history = History::read(connection).await?;
+    history.require_usable()?;
+    db.keys.judge(&Ring::load(connection, history.version).await?)?;
+    for (number, migration) in (1_i64..).zip(MIGRATIONS).filter(|(number, _)| *number > history.version) {
+        let script = match connection {
+            Direct::Sqlite(_) => migration.sqlite,
+            Direct::Postgres(_) => migration.postgres,
+        };
+        connection.run(script).await?;
+        connection
+            .run(&format!("INSERT INTO migrations VALUES ({number}, {})", migration.readable_from))
+            .await?;
     }
-    let missing = (1_i64..).zip(MIGRATIONS).filter(|(number, _)| *number > version);
-    Ok(missing
-        .map(|(number, migration)| {
-            format!(
-                "{}\nINSERT INTO migrations VALUES ({number}, {});\n",
-                text(migration),
-                migration.readable_from
-            )
-        })
-        .collect())
+    connection.run(&db.keys.record(db.now(), db.is_in_fleet())).await.map(drop)
 }

@@ -98,19 +98,23 @@ impl Session<'_> {
         let Connection::Sqlite(connection) = &mut self.connection else {
             unreachable!("PostgreSQL saves in one statement")
         };
-        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
-        let mut won = HashSet::new();
-        'groups: for (name, statements) in groups {
-            for (index, (sql, params)) in statements.into_iter().enumerate() {
-                let query = value::bind_sqlite(sqlx::query(AssertSqlSafe(sql)), params);
-                if query.execute(&mut *transaction).await?.rows_affected() == 0 && index == 0 {
-                    continue 'groups;
+        let run = async {
+            let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+            let mut won = HashSet::new();
+            'groups: for (name, statements) in groups {
+                for (index, (sql, params)) in statements.into_iter().enumerate() {
+                    let query = value::bind_sqlite(sqlx::query(AssertSqlSafe(sql)), params);
+                    if query.execute(&mut *transaction).await?.rows_affected() == 0 && index == 0 {
+                        continue 'groups;
+                    }
                 }
+                won.insert(name);
             }
-            won.insert(name);
-        }
-        transaction.commit().await?;
-        Ok(won)
+            transaction.commit().await?;
+            Ok(won)
+        };
+        let won = run.await;
+        self.observe(won)
     }
 
     /// Writes each row that is still at the version that was read, and returns the ids of those.

@@ -87,7 +87,7 @@ pub(crate) enum Row {
 }
 
 impl Row {
-    /// `T` is `i64`, `String` or `Vec<u8>`, or an `Option` of one.
+    /// `T` is `i64`, `bool`, text or `Vec<u8>`, or an `Option` of one. Behind a pooler, bytes cannot be borrowed.
     pub(crate) fn get<'r, T>(&'r self, index: usize) -> Result<T>
     where
         T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,

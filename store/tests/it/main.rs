@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod errors;
+mod health;
 mod insight;
 mod ledger;
 mod operations;
+mod pooler;
 mod records;
 mod replicas;
 mod secrets;

@@ -7,13 +7,16 @@ use stackhand_store::{Settings, Store};
 pub(crate) use stackhand_test_wait::{PATIENCE, eventually};
 use tempfile::TempDir;
 
+use crate::pooler::Pooler;
+
 pub(crate) const KEY: &str = "a key for tests, with no secret in it";
 
-/// Turns each `async fn NAME(database: Database)` into the tests `sqlite::NAME` and `postgres::NAME`.
+/// Turns each `async fn NAME(database: Database)` into the tests `sqlite::NAME`, `postgres::NAME` and `pooled::NAME`.
 macro_rules! on_each_database {
     ($($test:ident),+ $(,)?) => {
         $crate::support::on_each_database!(@ sqlite: $($test)+);
         $crate::support::on_each_database!(@ postgres: $($test)+);
+        $crate::support::on_each_database!(@ pooled: $($test)+);
     };
     (@ $kind:ident: $($test:ident)+) => {
         mod $kind {$(
@@ -30,6 +33,8 @@ pub(crate) use on_each_database;
 pub(crate) struct Database {
     pub(crate) settings: Settings,
     folder: Option<TempDir>,
+    /// With the URL that goes around it.
+    pooler: Option<(Pooler, Secret)>,
 }
 
 impl Database {
@@ -37,7 +42,7 @@ impl Database {
         let folder = TempDir::new().unwrap();
         let settings =
             Settings { encryption_keys: vec![Secret::new(KEY)], ..Settings::sqlite_in(folder.path()) };
-        Self { settings, folder: Some(folder) }
+        Self { settings, folder: Some(folder), pooler: None }
     }
 
     pub(crate) async fn postgres() -> Self {
@@ -51,7 +56,14 @@ impl Database {
             .unwrap();
         let url = Secret::new(format!("{}/{name}", server.rsplit_once('/').unwrap().0));
         let settings = Settings { url, encryption_keys: vec![Secret::new(KEY)], ..Settings::default() };
-        Self { settings, folder: None }
+        Self { settings, folder: None, pooler: None }
+    }
+
+    pub(crate) async fn pooled() -> Self {
+        let mut database = Self::postgres().await;
+        let pooler = Pooler::before(database.settings.url.expose()).await;
+        let direct = std::mem::replace(&mut database.settings.url, Secret::new(&pooler.url));
+        Self { pooler: Some((pooler, direct)), ..database }
     }
 
     /// A handle of its own, as another process would have.
@@ -59,9 +71,12 @@ impl Database {
         Store::open(&self.settings).unwrap()
     }
 
+    /// Without [`KEY`], it counts that one as lost, and so is let in.
     pub(crate) fn open_with_keys(&self, keys: &[&str]) -> Store {
         let encryption_keys = keys.iter().copied().map(Secret::new).collect();
-        Store::open(&Settings { encryption_keys, ..self.settings.clone() }).unwrap()
+        let lost_keys =
+            Vec::from_iter((!keys.contains(&KEY)).then(|| stackhand_store::key_id(&Secret::new(KEY))));
+        Store::open(&Settings { encryption_keys, lost_keys, ..self.settings.clone() }).unwrap()
     }
 
     /// Runs a statement behind the store's back.
@@ -98,7 +113,8 @@ impl Database {
     }
 
     async fn connect_to_postgres(&self) -> PgConnection {
-        PgConnection::connect(self.settings.url.expose()).await.unwrap()
+        let url = self.pooler.as_ref().map_or(&self.settings.url, |(_, direct)| direct);
+        PgConnection::connect(url.expose()).await.unwrap()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::support::{Database, eventually, on_each_database, subject};
 on_each_database!(version_3_keeps_its_requests);
 
 /// The database as that release left it.
-async fn at_version_3(database: &Database) -> Store {
+pub(crate) async fn at_version_3(database: &Database) -> Store {
     let is_postgres = database.settings.is_shared();
     let folder = format!(
         "{}/migrations/{}",

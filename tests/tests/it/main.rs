@@ -21,4 +21,5 @@ mod replies;
 mod rollouts;
 mod secrets;
 mod stacks;
+mod store_faults;
 mod support;

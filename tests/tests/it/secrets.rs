@@ -109,6 +109,10 @@ async fn both_kinds_of_key_rotate_under_a_pending_operation() {
     }
     let request = requests.into_iter().find(|request| request["RequestId"] == id).unwrap();
     let path = request["ResponseURL"].as_str().unwrap().replace(&before.url, "");
+    // Otherwise the next dispatcher would publish it again, and so seal it with the new key.
+    let is_published =
+        async || before.api().show(&untouched).await["Timeline"].to_string().contains("published");
+    until("the confirm to be recorded", is_published).await;
     drop(before);
 
     let reply = merged(request, json!({"Status": "SUCCESS", "PhysicalResourceId": "p"}));

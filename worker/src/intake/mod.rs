@@ -81,7 +81,7 @@ impl Intake {
 
     async fn fetch(&self, queue: &String, consumer: &mut dyn Consumer) -> Result<Vec<Delivery>, Error> {
         let Scheduler { ledger, ledger_health, full_queues, slots, .. } = &*self.scheduler;
-        let (mut health, mut full_queues) = (ledger_health.subscribe(), full_queues.subscribe());
+        let (mut health, mut full_queues) = (ledger_health.clone(), full_queues.subscribe());
         loop {
             // Connecting declares the queue, which publishers need even while no work is taken.
             consumer.connect().await?;
@@ -106,7 +106,7 @@ impl Intake {
             tokio::select! {
                 biased;
                 received = receive => return received,
-                _ = health.changed() => {}
+                Ok(()) = health.changed() => {}
                 _ = full_queues.changed() => {}
             }
         }

@@ -39,7 +39,7 @@ pub(crate) struct Scheduler {
     pub(crate) queues: Vec<String>,
     pub(crate) limits: Limits,
     pub(crate) ledger: Ledger,
-    pub(crate) ledger_health: watch::Sender<Result<(), stackhand_store::Error>>,
+    pub(crate) ledger_health: watch::Receiver<Result<(), stackhand_store::Error>>,
     /// The queues that have as many requests waiting in the ledger as they may.
     pub(crate) full_queues: watch::Sender<Vec<String>>,
     pub(crate) router: Router,
@@ -77,10 +77,9 @@ impl Scheduler {
         let memory = MEMORY_IN_REQUESTS.saturating_mul(limits.request_size.max(1 << 20));
         // A crash costs every claimed request an attempt, so claiming ahead takes attempts to spare.
         let may_claim_ahead = settings.max_attempts > 2;
-        let not_reached = stackhand_store::Error::Unavailable("not reached yet".into());
         Self {
             queues: settings.queues.iter().map(|queue| queue.queue.to_string()).collect(),
-            ledger_health: watch::Sender::new(Err(not_reached)),
+            ledger_health: store.as_ref().map_or_else(|| watch::channel(Ok(())).1, Store::health),
             full_queues: watch::Sender::default(),
             slots: Slots::new(settings.concurrency, memory, may_claim_ahead),
             dead_letters: store.clone().map(|store| DeadLetters { store, worker: name.clone() }),
@@ -118,20 +117,5 @@ impl Scheduler {
             return None;
         }
         Some(Need { route: self.router.route(&address).await, lane, weight })
-    }
-
-    pub(crate) fn note_ledger_health(&self, health: Result<(), stackhand_store::Error>) {
-        self.ledger_health.send_if_modified(|known| {
-            let has_flipped = known.is_ok() != health.is_ok();
-            match &health {
-                Err(error) if *known != health => {
-                    tracing::error!(%error, "taking no work until the store is back")
-                }
-                Ok(()) if has_flipped && self.ledger.is_durable() => tracing::info!("the store is reachable"),
-                _ => {}
-            }
-            *known = health;
-            has_flipped
-        });
     }
 }

@@ -81,7 +81,6 @@ impl Scheduler {
         loop {
             let sweep = async {
                 let found = self.ledger.reserve_to_answer(&self.queues, BATCH).await;
-                self.note_ledger_health(found.as_ref().map(drop).map_err(Clone::clone));
                 let mut bids = Vec::new();
                 for due in found? {
                     bids.push(self.resume(&due, None, senders.clone().acquire_owned().await.ok()));

@@ -1,5 +1,6 @@
 //! `stackhand doctor`. It only looks: it declares no queue, takes no message, migrates no schema and calls no handler.
 
+mod durability;
 mod fleet;
 mod handlers;
 mod queues;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
 use stackhand_store::Error;
-use stackhand_store::insight::{Probe, Schema, probe};
+use stackhand_store::insight::{PostgresServer, Probe, Schema, probe};
 use tokio::time::timeout;
 
 use super::Area::{Store, Time};
-use super::{Finding, PATIENCE};
+use super::{Finding, PATIENCE, durability};
 use crate::config::Config;
 
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
@@ -31,29 +31,54 @@ pub(super) async fn check(config: &Config) -> Vec<Finding> {
     let asked_at = Timestamp::now();
     match timeout(PATIENCE, probe(&settings)).await {
         Ok(Ok(probe)) => {
-            [judge(name, &probe)].into_iter().chain(probe.now.map(|now| clock(asked_at, now))).collect()
+            let server = probe.postgres.iter().flat_map(|server| describe(server, asked_at));
+            [judge(name, &probe)].into_iter().chain(server).collect()
         }
         Ok(Err(Error::Misconfigured(why))) => vec![Store.fault(why, "Correct that in [store].")],
+        Ok(Err(error @ Error::Unwritable(_))) => {
+            vec![Store.fault(error, "Point store.url at the primary, or list every host in it.")]
+        }
         Ok(Err(error)) => vec![Store.fault(error, REACH_IT)],
         Err(_) => vec![Store.fault(format!("{name} gave no answer within {PATIENCE:?}"), REACH_IT)],
     }
 }
 
 fn judge(name: &str, probe: &Probe) -> Finding {
+    if let Some(fault) = &probe.key_fault {
+        return Store.fault(
+            fault,
+            "Give every process the same store.encryption_keys. With SQLite, restore the .keys file beside the \
+             database. If a key is gone for good, put its id in store.lost_keys.",
+        );
+    }
     match probe.schema {
-        Schema::TooNew => Store.fault(format!("{name} has a schema that this version is too old for"), "Upgrade Stackhand."),
-        _ if !probe.is_writable => Store.fault(
-            format!("{name} does not let this user write and create tables"),
-            "Point store.url at the primary, and grant the user CREATE on the schema.",
-        ),
-        _ if probe.lacks_key => Store.fault(
-            "the newest request in the store is encrypted with a key that is missing here",
-            "Give every process the same store.encryption_keys. With SQLite, restore the .keys file beside the database.",
+        Schema::TooNew => {
+            Store.fault(format!("{name} has a schema that this version is too old for"), "Upgrade Stackhand.")
+        }
+        _ if probe.postgres.as_ref().is_some_and(|server| !server.may_create_tables) => Store.fault(
+            format!("{name} does not let this user create tables"),
+            "Grant the user CREATE on the schema.",
         ),
         Schema::Absent => Store.ok(format!("{name} is empty; the first start creates its tables")),
         Schema::Older => Store.ok(format!("{name} answers; the next start migrates its schema")),
         Schema::Usable => Store.ok(format!("{name} answers, and its schema and keys fit")),
     }
+}
+
+fn describe(server: &PostgresServer, asked_at: Timestamp) -> Vec<Finding> {
+    let PostgresServer { address, hosts, .. } = server;
+    let primary = (*hosts > 1).then(|| Store.ok(format!("of {hosts} hosts, {address} takes writes")));
+    let pooler = server.is_pooled.then(|| {
+        Store.ok(format!(
+            "{address} is a pooler, so statements are not prepared, and waiting callers may have to poll"
+        ))
+    });
+    primary
+        .into_iter()
+        .chain(pooler)
+        .chain(durability::check(server))
+        .chain([clock(asked_at, server.now)])
+        .collect()
 }
 
 /// The store read its clock at some moment between `asked_at` and now.

@@ -49,13 +49,15 @@ impl Tables for SqlTables {
         );
         let resource_ids: Vec<_> = keys.iter().map(|key| resource_id(key.resource())).collect();
         let request_ids: Vec<_> = keys.iter().map(Key::to_string).collect();
-        let mut session = db.for_commit().await?;
-        let rows = session.fetch(&sql, vec![resource_ids.clone().into(), request_ids.clone().into()]).await?;
-        session.set_aside();
+        let rows = db
+            .for_commit()
+            .await?
+            .fetch(&sql, vec![resource_ids.clone().into(), request_ids.clone().into()])
+            .await?;
         let rows = rows
             .iter()
             .map(|row| Ok((row.get(0)?, (row.get(1)?, row.get::<Option<_>>(2)?.unwrap_or_default()))));
-        let rows: HashMap<&str, (i64, &[u8])> = rows.collect::<Result<_>>()?;
+        let rows: HashMap<&str, (i64, Vec<u8>)> = rows.collect::<Result<_>>()?;
         let mut drafts = Drafts::new();
         for ((key, resource_id), id) in keys.iter().zip(&resource_ids).zip(&request_ids) {
             let draft = drafts.entry(key.resource()).or_insert_with(|| {

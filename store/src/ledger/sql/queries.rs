@@ -124,7 +124,7 @@ impl Queries for SqlTables {
         let rows =
             self.core.db.fetch("SELECT state FROM resources WHERE id = $1", vec![id.as_str().into()]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
-        Ok(open_resource(&self.core.keyring, &id, row.get(0)?)?.outputs)
+        Ok(open_resource(&self.core.keyring, &id, &row.get::<Vec<u8>>(0)?)?.outputs)
     }
 
     async fn nearest_deadline(&self) -> Result<Option<Timestamp>> {

@@ -77,7 +77,6 @@ pub(super) async fn save(core: &Core, drafts: &Drafts, version: i64) -> Result<H
         let won = session.fetch(include_str!("save.sql"), params).await?;
         won.iter().filter_map(|row| u128::from_str_radix(row.get(0).ok()?, 16).ok()).collect()
     };
-    session.set_aside();
     Ok(won)
 }
 

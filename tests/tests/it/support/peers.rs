@@ -75,6 +75,11 @@ impl PrivateServer {
         Self::new("postgres", extra_configuration).await
     }
 
+    #[allow(dead_code, reason = "the benchmark does not call it")]
+    pub(crate) async fn pgbouncer(extra_configuration: &str) -> Self {
+        Self::new("pgbouncer", extra_configuration).await
+    }
+
     async fn new(script: &'static str, extra_configuration: &str) -> Self {
         let folder = TempDir::new().unwrap();
         std::fs::write(folder.path().join("extra.conf"), extra_configuration).unwrap();
@@ -124,6 +129,7 @@ impl PrivateServer {
         let url = self.url();
         until(self.script, async || match self.script {
             "rabbitmq" => Broker::try_connect(&url, "").await.is_ok(),
+            "pgbouncer" => std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok(),
             _ => PgConnection::connect(&url).await.is_ok(),
         })
         .await;
