@@ -86,7 +86,7 @@ impl Fleet {
             address.map(|address| server::listen(address, "worker.listen")).transpose()?,
         )?;
         if let (Some(dispatcher), None) = (&fleet.dispatcher, &config.amqp) {
-            // Beside a running `dev`, what is pending is still in that one's queue.
+            // If a `dev` is running on this store, pending operations are still in its embedded queue.
             let store = dispatcher.store();
             if !config.worker.is_transient || store.roster(store.now().await?).await?.is_empty() {
                 dispatcher.republish_pending().await?;

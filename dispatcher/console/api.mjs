@@ -53,7 +53,7 @@ export function setToken(token) {
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
-/** The dispatcher's clock, so that a laptop's wrong one moves no deadline. */
+/** The dispatcher's clock, so that deadlines show correctly when the browser's clock is wrong. */
 export const now = () => Date.now() + clockOffset;
 
 /**
@@ -87,7 +87,7 @@ export async function call(method, segments, query, body) {
   } catch {
     throw new ApiError("unreachable", "the dispatcher does not answer");
   }
-  // The header counts whole seconds, so a small difference says nothing.
+  // The header counts whole seconds, so a small difference is ignored.
   const offset = Date.parse(response.headers.get("Date") ?? "") - Date.now();
   clockOffset = Math.abs(offset) > 3000 ? offset : 0;
   if (!response.ok) throw new ApiError(answer.code, answer.detail);

@@ -1,4 +1,4 @@
-// Dialogs, and the word that follows an action.
+// Dialogs, and the notice that says how an action went.
 
 import { h } from "./dom.mjs";
 import { explain } from "./format.mjs";

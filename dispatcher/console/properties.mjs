@@ -32,7 +32,7 @@ export function properties(values, oldValues) {
   const paths = [...new Set([...after.keys(), ...(before?.keys() ?? [])])];
   if (paths.length === 0) return empty("None");
   const differs = (/** @type {string} */ path) => before !== undefined && before.get(path) !== after.get(path);
-  // Where not all fit, no change may be among those left out for the sake of one that is the same.
+  // If not all rows fit, the unchanged ones are left out first.
   if (paths.length > MOST_ROWS) paths.sort((a, b) => Number(differs(b)) - Number(differs(a)));
 
   const cell = (/** @type {string} */ path, /** @type {Map<string, string>} */ side) => {

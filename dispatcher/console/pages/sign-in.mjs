@@ -13,7 +13,7 @@ export function signIn(enter) {
     event.preventDefault();
     const token = field.value.trim();
     try {
-      // No header can carry anything else.
+      // A header cannot carry other characters.
       if (!/^[!-~]+$/.test(token)) throw new Error(UNKNOWN);
       setToken(token);
       await call("GET", ["caller"]);
