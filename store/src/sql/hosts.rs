@@ -80,7 +80,9 @@ pub(super) async fn connect(host: &PgConnectOptions) -> Result<PgConnection> {
 pub(super) fn require_writable(transaction_read_only: &str) -> Result<()> {
     match transaction_read_only {
         "off" => Ok(()),
-        _ => Err(Error::Unwritable("it is read-only, or a standby".into())),
+        _ => Err(Error::Unwritable(
+            "it is read-only or a standby, so there is no connection that can write".into(),
+        )),
     }
 }
 

@@ -65,7 +65,7 @@ async fn after_a_failover_the_host_that_takes_writes_is_found_again() {
     );
 
     old.crash().await;
-    until_obstacle(&worker, &format!("or a standby at 127.0.0.1:{}; ", new.port)).await;
+    until_obstacle(&worker, &format!("no connection that can write at 127.0.0.1:{}; ", new.port)).await;
     promote(&new).await;
     assert_eq!(dispatcher.api().finished(&before).await["Status"], "SUCCESS");
     assert_serves(&pool, &dispatcher).await;
