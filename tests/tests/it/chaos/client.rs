@@ -88,6 +88,7 @@ impl Client {
         if order.kind == RequestType::Update {
             request["OldResourceProperties"] = json!({});
         }
+        sleep(order.offset).await;
         let (sent_at, mut messages, mut answers) = (SystemTime::now(), Vec::new(), Vec::new());
         let (queue, deadline) = (life.handler.queue(), sent_at + order.timeout);
         let mut deliver = async |has_own_url: bool| {
@@ -107,16 +108,27 @@ impl Client {
                 (messages.last().unwrap(), (order.timeout != TIMEOUT).then_some(deadline));
             self.queue.publish(&Message { queue, request, sent_at, deadline }).await;
         };
+        if life.is_direct {
+            sleep(order.transit).await;
+        }
         deliver(true).await;
+        let first_accepted_at = SystemTime::now();
         if let Some(duplicate) = order.duplicate {
             sleep(duplicate.after).await;
             deliver(duplicate.has_own_url).await;
         }
+        let accepted_at = SystemTime::now();
+        let sent_by = match life.is_direct {
+            false => first_accepted_at,
+            true if self.queue.keeps_time_of_sending() => sent_at,
+            true => accepted_at,
+        };
         let exchange = Exchange {
             order: order.clone(),
             is_direct: life.is_direct,
             physical_id: physical_id.map(str::to_owned),
-            sent: sent_at..=SystemTime::now(),
+            sent: sent_at..=sent_by,
+            accepted_at,
             deadline,
             answers: vec![answers],
         };

@@ -77,6 +77,11 @@ impl Queue {
         Self { transport, nodes, turn: 0.into(), brokers: Mutex::default() }
     }
 
+    /// SQS and MNS stamp each copy as it arrives.
+    pub(super) fn keeps_time_of_sending(&self) -> bool {
+        matches!(self.transport, Transport::RabbitMq)
+    }
+
     pub(super) fn token(&self, name: &str) -> String {
         match self.transport {
             Transport::RabbitMq => format!("queue:{name}"),
@@ -129,7 +134,6 @@ impl Queue {
                 none.insert(Broker::try_connect(&amqp_url(node), message.queue).await.ok()?.into()).clone()
             }
         };
-        // SQS and MNS stamp a message themselves.
         let times = [("stackhand-sent-at", Some(message.sent_at)), ("stackhand-deadline", message.deadline)];
         let header = |(name, time): (_, Option<SystemTime>)| {
             Some((name, Timestamp::from(time?).as_millis().to_string()))

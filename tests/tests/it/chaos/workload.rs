@@ -49,7 +49,7 @@ pub(super) struct Life {
     pub(super) is_direct: bool,
     pub(super) is_cloudformation: bool,
     pub(super) create: Order,
-    /// Sent all at once, when the Create is answered.
+    /// Sent when the Create is answered, and without waiting for each other.
     pub(super) updates: Vec<Order>,
     /// Sent when the Updates are answered or, if there are none, without waiting for the Create.
     pub(super) delete: Option<Order>,
@@ -63,6 +63,10 @@ pub(super) struct Order {
     pub(super) terms: (i64, i64),
     pub(super) sleep: Duration,
     pub(super) timeout: Duration,
+    /// How long after its turn an Update is sent. Many have none, and so no order among them.
+    pub(super) offset: Duration,
+    /// How long an Update takes from being sent to reaching the queue, if it goes straight there.
+    pub(super) transit: Duration,
     pub(super) script: Script,
     pub(super) duplicate: Option<Duplicate>,
     /// How many replies its URL refuses with a 503, if it is the reply server's.
@@ -174,6 +178,10 @@ impl Order {
             _ => Script::Succeed,
         };
         let sleep = if rng.u8(..100) == 0 { LONG_CALL } else { Duration::from_millis(rng.u64(..200)) };
+        let [offset, transit] = [(2, 100), (10, 400)].map(|(one_in, most)| {
+            let has_one = kind == RequestType::Update && rng.u8(..one_in) == 0;
+            Duration::from_millis(if has_one { rng.u64(..most) } else { 0 })
+        });
         let duplicate = Duplicate { after: Duration::from_millis(rng.u64(..400)), has_own_url: rng.bool() };
         Self {
             id: format!("{resource}-{kind}{number}"),
@@ -182,6 +190,8 @@ impl Order {
             terms: (rng.i64(0..1 << 40), rng.i64(0..1 << 40)),
             sleep,
             timeout: TIMEOUT,
+            offset,
+            transit,
             script,
             duplicate: (rng.u8(..5) == 0).then_some(duplicate),
             refused_replies: if rng.u8(..30) == 0 { rng.usize(1..=6) } else { 0 },

@@ -32,6 +32,8 @@ impl Record {
                 terms: (1, 2),
                 sleep: Duration::from_millis(200),
                 timeout: Duration::from_secs(5),
+                offset: Duration::ZERO,
+                transit: Duration::ZERO,
                 script: Script::Succeed,
                 duplicate: None,
                 refused_replies: 0,
@@ -45,6 +47,7 @@ impl Record {
                 is_direct: true,
                 physical_id: (kind != Create).then(|| "real".into()),
                 sent: time(sent)..=time(sent),
+                accepted_at: time(sent),
                 deadline: time(sent + 5000),
                 answers: vec![vec![Answer { at: time(sent + 400), body }]],
             });
@@ -261,7 +264,7 @@ fn a_delete_that_misses_what_was_built_is_found() {
     let invent = |record: &mut Record, sent| {
         record.journal.iter_mut().skip(4).for_each(|line| *line = line.replace("real", "invented"));
         let delete = &mut record.exchanges[2];
-        (delete.physical_id, delete.sent) = (Some("invented".into()), time(sent)..=time(sent));
+        (delete.physical_id, delete.accepted_at) = (Some("invented".into()), time(sent));
         delete.answers[0][0].body["PhysicalResourceId"] = "invented".into();
     };
     assert_finds(&[], |record| invent(record, 2000));

@@ -24,6 +24,8 @@ pub(super) struct Exchange {
     pub(super) physical_id: Option<String>,
     /// Whatever time of sending the fleet knows it by lies in here.
     pub(super) sent: RangeInclusive<SystemTime>,
+    /// Of its last copy.
+    pub(super) accepted_at: SystemTime,
     pub(super) deadline: SystemTime,
     /// For each place that is owed an answer: the API, or each response URL.
     pub(super) answers: Vec<Vec<Answer>>,

@@ -31,7 +31,7 @@ pub(super) fn delete_is_out_of_order(cases: &[Case<'_>]) -> bool {
         return true;
     }
     let Some(real_id) = create.success().map(|body| &body["PhysicalResourceId"]) else { return false };
-    let could_not_know = create.calls.iter().any(|call| call.end > Some(*delete.exchange.sent.end()));
+    let could_not_know = create.calls.iter().any(|call| call.end > Some(delete.exchange.accepted_at));
     let due_id = if could_not_know { real_id.as_str() } else { delete.exchange.physical_id.as_deref() };
     let is_wrong = |call: &Call| ![due_id, real_id.as_str()].contains(&call.physical_id.as_deref());
     delete.calls.iter().any(is_wrong) || (delete.calls.is_empty() && delete.success().is_some())
