@@ -42,10 +42,9 @@ impl Load {
 
     /// Waits for no room. Returns when the short deadlines have passed, so that no other fault meets them.
     pub(super) async fn overload(&self, Overload { flood, hurried }: Overload) {
-        for life in flood {
-            self.start(life, None);
-            sleep(Duration::from_millis(1)).await;
-        }
+        flood.into_iter().for_each(|life| self.start(life, None));
+        // The flood must be ahead, in the queue and in the slots.
+        sleep(Duration::from_secs(2)).await;
         let mut longest = Duration::ZERO;
         for life in hurried {
             sleep(Duration::from_millis(50)).await;
