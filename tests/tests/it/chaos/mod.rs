@@ -29,6 +29,8 @@ use self::single::Single;
 use self::workload::Overload;
 use crate::support::{Engine, Sandbox};
 
+const PROVES_LITTLE: &str = "no fault met a running handler, so the run proves little";
+
 struct Plan {
     seed: u64,
     rng: Rng,
@@ -60,7 +62,9 @@ async fn full() {
 
     let (sandbox, mut engine) = (Sandbox::new(), Engine::start().await);
     let (mut cluster, site, queue) = Cluster::start(&sandbox, &mut engine).await;
-    run(plan, &sandbox, engine, (site, queue), async |fault| cluster.suffer(fault).await).await;
+    let cut_short =
+        run(plan, &sandbox, engine, (site, queue), async |fault| cluster.suffer(fault).await).await;
+    assert!(cut_short > 0, "{PROVES_LITTLE}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,6 +86,16 @@ async fn run_short(transport: Transport) {
     // Each run has seven busy processes, and a starved worker loses leases that no fault took.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
     let _turn = ONE_AT_A_TIME.lock().await;
+    // Only a few faults aim at a call, and by chance all may miss. Every run must pass its audit.
+    for _ in 0..3 {
+        if run_short_once(transport).await > 0 {
+            return;
+        }
+    }
+    panic!("{PROVES_LITTLE}");
+}
+
+async fn run_short_once(transport: Transport) -> usize {
     let (seed, mut rng) = seeded(&format!("{transport:?}"));
     let (rounds, round_time) = (schedule::for_single_servers(&mut rng), Duration::from_secs(3));
     let plan =
@@ -89,7 +103,7 @@ async fn run_short(transport: Transport) {
 
     let (sandbox, engine) = (Sandbox::new(), Engine::start().await);
     let (mut servers, site, queue) = Single::start(&sandbox, transport).await;
-    run(plan, &sandbox, engine, (site, queue), async |fault| servers.suffer(fault).await).await;
+    run(plan, &sandbox, engine, (site, queue), async |fault| servers.suffer(fault).await).await
 }
 
 fn setting<T: FromStr>(name: &str) -> Option<T> {
@@ -103,13 +117,14 @@ fn seeded(servers: &str) -> (u64, Rng) {
     (seed, Rng::with_seed(seed))
 }
 
+/// Returns how many calls were cut short.
 async fn run(
     Plan { seed, mut rng, rounds, requests, round_time, resources_at_once, has_children }: Plan,
     sandbox: &Sandbox,
     engine: Engine,
     (site, queue): (Site, Queue),
     mut strike_servers: impl AsyncFnMut(ServerFault),
-) {
+) -> usize {
     crate::support::allow_many_connections();
     let _evidence = Evidence { sandbox, seed };
     let mut lives = workload::draw(&mut rng, requests, has_children);
@@ -157,7 +172,7 @@ async fn run(
     drop(fleet);
     assert!(exchanges.len() == load.requests() && exchanges.len() >= requests);
     assert!(report.passes(), "the audit failed");
-    assert!(report.cut_short > 0, "no fault met a running handler, so the run proves little");
+    report.cut_short
 }
 
 /// If the run fails, this copies the sandbox's files to where they outlast it.
