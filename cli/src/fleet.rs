@@ -88,7 +88,7 @@ impl Fleet {
         if let (Some(dispatcher), None) = (&fleet.dispatcher, &config.amqp) {
             // If a `dev` is running on this store, pending operations are still in its embedded queue.
             let store = dispatcher.store();
-            if !config.worker.is_transient || store.roster(store.now().await?).await?.is_empty() {
+            if !config.worker.is_for_one_command || store.roster(store.now().await?).await?.is_empty() {
                 dispatcher.republish_pending().await?;
             }
         }

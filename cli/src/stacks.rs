@@ -13,7 +13,7 @@ pub(crate) fn routes(config: &Config, dispatcher: &Dispatcher) -> Result<Router>
     let queue = config.worker.queues.first().cloned().unwrap_or_else(default_queue).queue;
     let engine = Engine::new(dispatcher.clone(), queue, config.worker.run_hosted_code == Some(true));
     // A fleet that ends with its command must not take over an interrupted run, which it would abandon again.
-    if !config.worker.is_transient {
+    if !config.worker.is_for_one_command {
         tokio::spawn(engine.clone().run_upkeep());
     }
     Ok(stackhand_stack::router(engine))

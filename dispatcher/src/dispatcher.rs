@@ -112,7 +112,7 @@ impl Dispatcher {
 
     /// Returns once the operation is committed. The same submission again returns the same operation.
     pub async fn submit(&self, submission: Submission) -> Result<Operation, Error> {
-        let (dispatcher, span) = (self.clone(), request_span(submission.request_id()));
+        let (dispatcher, span) = (self.clone(), operation_span(submission.request_id()));
         // A task of its own, so that a caller who hangs up cannot come between commit and publish.
         let accepted =
             self.0.tasks.spawn(async move { dispatcher.accept(submission).await }.instrument(span));
@@ -262,6 +262,6 @@ fn report_finish(operation: &Operation) {
 }
 
 /// Puts the RequestId on every line that is logged within, whatever the log level.
-pub(crate) fn request_span(request_id: &str) -> tracing::Span {
+pub(crate) fn operation_span(request_id: &str) -> tracing::Span {
     tracing::error_span!(parent: None, "operation", RequestId = request_id)
 }

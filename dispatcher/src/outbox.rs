@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::dispatcher::{OPERATION_SPAN, request_span};
+use crate::dispatcher::{OPERATION_SPAN, operation_span};
 use crate::{Dispatcher, metrics};
 
 pub(crate) const PUBLISHES_AT_ONCE: usize = 1024;
@@ -31,7 +31,7 @@ impl Dispatcher {
             let limit =
                 if self.0.has_publish_failed.swap(false, Relaxed) { BATCH_AFTER_FAILURE } else { BATCH };
             let due = self.store().operations().due_to_publish(limit).await.unwrap_or_default();
-            let taken = join_all(due.iter().map(|id| self.take(id).instrument(request_span(id)))).await;
+            let taken = join_all(due.iter().map(|id| self.take(id).instrument(operation_span(id)))).await;
             if due.len() < BATCH || taken.contains(&None) {
                 tokio::time::sleep(TICK).await;
             }
@@ -57,7 +57,7 @@ impl Dispatcher {
     ) {
         let dispatcher = self.clone();
         let publish = async move {
-            // The operation is still in the outbox then, and is published again, as a duplicate at worst.
+            // After an error the operation stays in the outbox, and is published again.
             if let Err(error) = dispatcher.publish_and_note(&operation, request, permit).await {
                 tracing::warn!(%error, "the outbox could not be updated");
             }

@@ -9,13 +9,13 @@ use stackhand_protocol::Timestamp;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::dispatcher::request_span;
+use crate::dispatcher::operation_span;
 use crate::{Dispatcher, metrics};
 
 const TICK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(5);
 const BATCH: usize = 512;
-/// A count reads every pending row, so the more there are, the longer it stands: 100,000 for two seconds.
+/// A count reads every pending row, so the pause between counts grows with them: 2 s at 100,000.
 const RECOUNT_PAUSE_A_ROW: Duration = Duration::from_micros(20);
 
 /// Counting rows for each submission would cost too much. This follows what this replica accepts
@@ -103,7 +103,7 @@ impl Dispatcher {
             let expired = self.apply(id, Change::Expire).await;
             expired.inspect_err(|error| tracing::error!(%error, "cannot fail an overdue operation")).is_ok()
         };
-        let expired = join_all(overdue.iter().map(|id| expire(id).instrument(request_span(id)))).await;
+        let expired = join_all(overdue.iter().map(|id| expire(id).instrument(operation_span(id)))).await;
         Ok(expired.into_iter().filter(|is_expired| *is_expired).count())
     }
 }

@@ -1,6 +1,9 @@
 //! What a worker can see of a call and do to it while it runs.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::lock;
 use crate::process::{Group, Suspension};
@@ -15,8 +18,9 @@ pub struct Control(Arc<Mutex<State>>);
 struct State {
     output: Option<Arc<dyn Fn() -> String + Send + Sync>>,
     groups: Vec<Weak<Group>>,
-    /// Present while the call is suspended.
-    suspensions: Option<Vec<Suspension>>,
+    /// Present while the call is suspended, with the time when that began.
+    suspensions: Option<(Instant, Vec<Suspension>)>,
+    suspended_before: Duration,
     process_died: bool,
 }
 
@@ -39,11 +43,34 @@ impl Control {
     pub fn suspend(&self) {
         let state = &mut *lock(&self.0);
         let groups = state.groups.iter().filter_map(Weak::upgrade);
-        state.suspensions.get_or_insert_with(|| groups.map(|group| group.suspend()).collect());
+        state
+            .suspensions
+            .get_or_insert_with(|| (Instant::now(), groups.map(|group| group.suspend()).collect()));
     }
 
     pub fn resume(&self) {
-        lock(&self.0).suspensions = None;
+        let mut state = lock(&self.0);
+        if let Some((since, _)) = state.suspensions.take() {
+            state.suspended_before += since.elapsed();
+        }
+    }
+
+    /// Returns once the call has run for `limit` more. The time for which it is suspended does not count.
+    pub async fn after_running_for(&self, limit: Duration) {
+        let (began, suspended_before) = (Instant::now(), self.time_suspended());
+        loop {
+            let has_run = began.elapsed().saturating_sub(self.time_suspended() - suspended_before);
+            if has_run >= limit {
+                return;
+            }
+            tokio::time::sleep(limit - has_run).await;
+        }
+    }
+
+    fn time_suspended(&self) -> Duration {
+        let state = lock(&self.0);
+        state.suspended_before
+            + state.suspensions.as_ref().map_or(Duration::ZERO, |(since, _)| since.elapsed())
     }
 
     pub(crate) fn follow_output(&self, source: impl Fn() -> String + Send + Sync + 'static) {
@@ -54,10 +81,28 @@ impl Control {
     pub(crate) fn attach(&self, group: &Arc<Group>) {
         let state = &mut *lock(&self.0);
         state.groups.push(Arc::downgrade(group));
-        state.suspensions.iter_mut().for_each(|suspensions| suspensions.push(group.suspend()));
+        state.suspensions.iter_mut().for_each(|(_, suspensions)| suspensions.push(group.suspend()));
     }
 
     pub(crate) fn note_process_death(&self) {
         lock(&self.0).process_died = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_time_limit_leaves_out_a_suspension() {
+        let (control, began, second) = (Control::default(), Instant::now(), Duration::from_secs(1));
+        let outage = async {
+            tokio::time::sleep(second * 4).await;
+            control.suspend();
+            tokio::time::sleep(second * 60).await;
+            control.resume();
+        };
+        tokio::join!(control.after_running_for(second * 10), outage);
+        assert_eq!(began.elapsed().as_secs(), 70);
     }
 }

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use serde_json::Value;
-use stackhand_protocol::{LazyObject, Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp};
+use stackhand_protocol::{
+    Backoff, LazyObject, Object, Outcome, Outputs, Request, RequestType, Subject, Timestamp,
+};
 use stackhand_store::{HandlerView, Keyring};
 
 use crate::Control;
@@ -149,10 +151,16 @@ impl Call {
         self.0.previous.as_ref()
     }
 
-    /// The same for another resource of the stack.
+    /// The same for another resource of the stack. It waits out an outage of the store, as the call does.
     pub(crate) async fn outputs_of(&self, logical_id: &str) -> Result<Option<Outputs>, String> {
         let Some(store) = &self.0.store else { return Ok(None) };
-        store.outputs(self.stack_id(), logical_id).await.map_err(|error| error.to_string())
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+        loop {
+            match store.outputs(self.stack_id(), logical_id).await {
+                Err(error) if !error.is_permanent() => tokio::time::sleep(backoff.next_delay()).await,
+                outputs => return outputs.map_err(|error| error.to_string()),
+            }
+        }
     }
 
     pub(crate) fn keyring(&self) -> Option<&Keyring> {

@@ -30,8 +30,9 @@ mod settings;
 mod style;
 mod transcript;
 
+use stackhand_protocol::lock;
+
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::address::Address;
 pub use self::bridge::{Bridge, Scripts};
@@ -41,7 +42,7 @@ pub use self::hosted::{Hosting, Oss, OssError};
 pub use self::invoke_endpoint::serve_invoke;
 pub use self::life_cycle_test::{Scenario, Step, test_life_cycle};
 pub use self::route::Route;
-pub use self::router::{Router, matches};
+pub use self::router::{Router, generality, matches};
 pub use self::scaffold::scaffold;
 pub use self::settings::{Kind, Settings, Style};
 pub use self::style::{Page, Provider};
@@ -49,9 +50,4 @@ pub use self::style::{Page, Provider};
 /// A child starts in another folder, where a relative path would mean something else.
 fn absolute(base: &Path) -> Result<PathBuf, String> {
     std::path::absolute(Path::new(".").join(base)).map_err(|error| error.to_string())
-}
-
-/// Nothing here leaves its data half changed, so a panic elsewhere need not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

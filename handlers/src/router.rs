@@ -1,7 +1,8 @@
-//! Finds the route for a request. There is no other way to a handler.
+//! Finds the route for a request, whether its handler is configured or hosted.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -28,15 +29,27 @@ impl Router {
         }
         routes.push(Route::new("Custom::Echo", Arc::new(Echo)));
         // The most specific pattern wins; among equals, the sort keeps the first listed first.
-        routes.sort_by_key(|route| {
-            (route.pattern.contains('*'), Reverse(route.pattern.replace('*', "").len()))
-        });
+        routes.sort_by_key(|route| generality(&route.pattern));
         Ok(Self { configured: routes.into_iter().map(Arc::new).collect(), hosted: hosting.map(Hosted::new) })
     }
 
     /// The patterns of the routes that are not hosted.
     pub fn patterns(&self) -> impl Iterator<Item = &str> {
         self.configured.iter().map(|route| route.pattern.as_str())
+    }
+
+    /// The `deadline` of each pattern that has one.
+    pub fn deadlines(&self) -> impl Iterator<Item = (&str, Duration)> {
+        self.configured.iter().filter_map(|route| Some((route.pattern.as_str(), route.deadline?)))
+    }
+
+    pub fn runs_hosted_code(&self) -> bool {
+        self.hosted.as_ref().is_some_and(|hosted| hosted.is_enabled())
+    }
+
+    /// Whether there is a handler for the address with this text.
+    pub fn serves(&self, address: &str) -> bool {
+        if Address::is_hosted(address) { self.runs_hosted_code() } else { self.configured(address).is_some() }
     }
 
     /// The route that was built in or configured for a type.
@@ -81,6 +94,11 @@ impl Handler for Unroutable {
     async fn handle(&self, _: &Call) -> HandlerResult {
         Ok(self.0.clone().into())
     }
+}
+
+/// Of the patterns that match a type, the least general one wins.
+pub fn generality(pattern: &str) -> impl Ord + use<> {
+    (pattern.contains('*'), Reverse(pattern.replace('*', "").len()))
 }
 
 /// Whether `pattern`, in which `*` stands for any run of characters, matches all of `text`.

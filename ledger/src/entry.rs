@@ -7,7 +7,7 @@ use stackhand_protocol::{Deadline, Object, Reply, ResponseUrl, Subject, Timestam
 
 use crate::Timeline;
 
-/// How long the workers of a queue have to send a reply before those of any queue may.
+/// For this long, only workers of the request's queue send its reply. After that any worker may.
 const SEND_HEAD_START: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Serialize, Deserialize)]

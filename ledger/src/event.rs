@@ -54,7 +54,7 @@ pub struct Arrival {
     pub body: Bytes,
     /// Why the request must be answered FAILED without running.
     pub refusal: Option<String>,
-    /// Attempts that a ledger which dies with its worker can only learn of from the broker.
+    /// Earlier lost attempts, from the broker's delivery count. Only a ledger in memory needs it.
     pub lost_before: u32,
 }
 
@@ -87,7 +87,7 @@ pub enum Event {
 
 impl Event {
     /// Whether it says no more than that the reply has arrived everywhere.
-    pub fn is_delivery(&self) -> bool {
+    pub fn is_reply_arrival(&self) -> bool {
         matches!(self, Self::Sent(_, results) if results.iter().all(|(_, result)| *result == SendResult::Delivered))
     }
 
@@ -102,7 +102,7 @@ pub enum Decision {
     Run(Box<Grant>),
     /// Send the recorded reply, and report back.
     Send(Box<Outgoing>),
-    /// The ledger has the request in hand, and it will be due again.
+    /// The request is recorded, and a sweep will find it when it is due.
     Wait(Option<Wait>),
     /// The event took effect, and nothing follows from it.
     Noted,

@@ -208,7 +208,7 @@ impl Operation {
             _ if now >= self.deadline.at => Verdict::Late,
             Some(_) => Verdict::Conflict,
             None => {
-                // A reply is as good as a confirm, and may well come first.
+                // A reply proves the publish, and may arrive before the broker's confirm.
                 if self.is_being_published() {
                     self.note_published(now);
                 }

@@ -136,7 +136,7 @@ impl Resource {
     }
 
     /// An engine that has not got a Create's reply cannot know the id in it.
-    pub(crate) fn note_delivery(&mut self, entry: &Entry, has_arrived: bool, now: Timestamp) {
+    pub(crate) fn note_reply_arrival(&mut self, entry: &Entry, has_arrived: bool, now: Timestamp) {
         if let Some(create) = self.create_of(entry) {
             create.answered_at = has_arrived.then(|| create.answered_at.unwrap_or(now));
         }
@@ -157,7 +157,7 @@ impl Resource {
     pub(crate) fn note_start(&mut self, entry: &Entry) {
         let latest = match entry.subject.request_type {
             RequestType::Delete => &mut self.delete_sent_at,
-            // An undated one may have been sent before any of those that are still to come.
+            // An Update with no sending time cannot be put in order, so it supersedes nothing.
             RequestType::Update if !entry.is_undated => &mut self.update_sent_at,
             RequestType::Update | RequestType::Create => return,
         };

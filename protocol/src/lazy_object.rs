@@ -21,10 +21,10 @@ const BYTES_A_MARK: usize = 128;
 /// Its keys keep their order, and a clone shares the text.
 #[derive(Clone, Default)]
 pub struct LazyObject {
-    /// Each large value stands here as an empty one of its kind.
+    /// The object, with each large value replaced by `{}` or `[]`.
     outline: Object,
     large: Vec<(String, Arc<Large>)>,
-    /// What `outline` took as it was parsed, where that may be much.
+    /// The estimated memory of `outline`. It is 0 for a small object.
     outline_bytes: usize,
 }
 

@@ -42,3 +42,8 @@ pub use url_prefix::{UrlPrefix, is_loopback};
 
 /// A JSON object whose numbers keep their exact value and whose keys keep their order.
 pub type Object = serde_json::Map<String, serde_json::Value>;
+
+/// Locks a mutex even if a task has panicked with it, since one failed request must not fail all later ones.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -12,7 +12,7 @@ use crate::{Dialect, LazyObject, Limits, Object, RequestType, ResponseUrl, Respo
 // With these bounds, as JSON, the ids of any request leave room for a reason in its reply.
 const MAX_ID_BYTES: usize = 512;
 pub(crate) const MAX_ESCAPED_PHYSICAL_ID_BYTES: usize = 2048;
-/// A type is an AMQP routing key.
+/// A resource type is used as an AMQP routing key, which holds this much.
 const MAX_TYPE_BYTES: usize = 255;
 
 /// A valid request without its URLs. Every other field is kept as it came, known or not.

@@ -24,6 +24,11 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Whether this very call will always fail. Any other error is of the whole store, and somebody may mend it.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::Rejected(_) | Self::Unreadable(_))
+    }
+
     /// Whether the same call may work later, with nothing changed on our side.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Unwritable(_))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use stackhand_protocol::settings::Secret;
 
-use crate::settings::Target;
+use crate::settings::Location;
 use crate::{Error, Result};
 
 #[derive(Deserialize)]
@@ -15,8 +15,8 @@ pub(crate) struct Keys {
     pub(crate) signing: Secret,
 }
 
-pub(crate) fn load_or_make(target: &Target) -> Result<Option<Keys>> {
-    let Target::Sqlite(database) = target else { return Ok(None) };
+pub(crate) fn load_or_make(location: &Location) -> Result<Option<Keys>> {
+    let Location::Sqlite(database) = location else { return Ok(None) };
     if load_if_there(database)?.is_none() {
         let path = beside(database);
         make(&path).map_err(|error| fault(&path, &error))?;

@@ -10,15 +10,18 @@ mod batch;
 pub mod dead_letters;
 mod error;
 mod health;
+pub mod heartbeats;
 pub mod hosted;
-pub mod insight;
 mod key_check;
 mod key_file;
 mod keyring;
 pub mod ledger;
 pub mod listing;
+pub mod notes;
 pub mod operations;
+pub mod overview;
 mod postgres_url;
+pub mod probe;
 mod reader;
 mod rejection;
 mod settings;
@@ -27,7 +30,9 @@ pub mod stacks;
 mod view;
 mod waiters;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use stackhand_protocol::lock;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
@@ -45,10 +50,6 @@ use crate::ledger::Ledger;
 use crate::operations::Operations;
 use crate::sql::Db;
 use crate::waiters::Waiters;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn to_json(record: &impl serde::Serialize) -> Vec<u8> {
     // Enough for most records, so that the buffer seldom has to grow.
@@ -76,11 +77,11 @@ pub(crate) struct Core {
 impl Store {
     /// Checks the settings and, for SQLite, makes the keys that are missing.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let target = settings.target()?;
-        let generated = key_file::load_or_make(&target)?;
+        let location = settings.location()?;
+        let generated = key_file::load_or_make(&location)?;
         let core = Arc::new(Core {
             keyring: Keyring::new(settings.all_keys(generated.as_ref()))?,
-            db: Db::new(target, settings.own_keys(generated.as_ref())),
+            db: Db::new(location, settings.own_keys(generated.as_ref())),
             waiters: Arc::default(),
             retention: settings.retention,
             generated_signing_key: generated.map(|keys| keys.signing),

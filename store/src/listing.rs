@@ -59,8 +59,8 @@ pub fn status_text(reply: Option<&Reply>) -> &'static str {
 impl Source {
     pub(crate) const BOTH: [Self; 2] = [Self::Operations, Self::Direct];
 
-    /// The table and the condition for its rows that are still open, and for those at rest. Only the
-    /// second have an index for each filter.
+    /// The table and the condition for its open rows, and for its finished ones. Only the second have an index for
+    /// each filter.
     pub(crate) fn halves(self) -> [&'static str; 2] {
         match self {
             Self::Operations => {
@@ -187,7 +187,7 @@ impl Select {
             ("resource_type", filter.resource_type.as_deref()),
             ("status", status.filter(|_| !is_failed)),
         ];
-        // Nothing that is pending is at rest.
+        // Nothing that is pending is among the finished rows.
         let halves = &source.halves()[..if status == Some("PENDING") { 1 } else { 2 }];
         let mut query = Self::new(halves);
         for (column, value) in rarest_first {

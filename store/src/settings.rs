@@ -38,7 +38,7 @@ impl Default for Settings {
     }
 }
 
-pub(crate) enum Target {
+pub(crate) enum Location {
     Sqlite(PathBuf),
     /// One for each host.
     Postgres(Vec<PgConnectOptions>),
@@ -52,12 +52,12 @@ impl Settings {
 
     /// Finds what is wrong with the settings, touching neither the database nor the disk.
     pub fn check(&self) -> Result<()> {
-        self.target().map(drop)
+        self.location().map(drop)
     }
 
     /// Whether several machines can share the store, and so must be given the same keys.
     pub fn is_shared(&self) -> bool {
-        matches!(self.target(), Ok(Target::Postgres(_)))
+        matches!(self.location(), Ok(Location::Postgres(_)))
     }
 
     /// The generated key stays in the ring, so that configuring keys later loses nothing.
@@ -70,7 +70,7 @@ impl Settings {
         OwnKeys { ids, lost: self.lost_keys.clone() }
     }
 
-    pub(crate) fn target(&self) -> Result<Target> {
+    pub(crate) fn location(&self) -> Result<Location> {
         let wrong = |why: &str| Error::Misconfigured(format!("store.url {why}"));
         keyring::check_lengths(&self.encryption_keys)?;
         keyring::check_ids(&self.lost_keys)?;
@@ -80,7 +80,7 @@ impl Settings {
                 path if path.is_empty() || path.starts_with(':') || path.contains('?') => {
                     Err(wrong("must name a file and take no options, as in sqlite://stackhand.db"))
                 }
-                path => Ok(Target::Sqlite(self.base.join(path))),
+                path => Ok(Location::Sqlite(self.base.join(path))),
             },
             Some(("postgres" | "postgresql", _)) if self.encryption_keys.is_empty() => {
                 Err(Error::Misconfigured(
@@ -89,7 +89,7 @@ impl Settings {
                 ))
             }
             Some(("postgres" | "postgresql", _)) => {
-                postgres_url::parse(url).map(Target::Postgres).map_err(|why| wrong(&why))
+                postgres_url::parse(url).map(Location::Postgres).map_err(|why| wrong(&why))
             }
             _ => Err(wrong("must start with sqlite:// or postgres://")),
         }

@@ -34,7 +34,7 @@ impl Waiters {
         }
     }
 
-    /// Spares its waiters a read.
+    /// Hands waiters the finished operation, so that they need not read it.
     pub(crate) fn hand_over(&self, finished: &Operation) {
         if let Some(signal) = lock(&self.0).get(&finished.subject.request_id) {
             signal.send_replace(Some(Arc::new(finished.clone())));

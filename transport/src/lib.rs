@@ -17,6 +17,8 @@ mod transports;
 pub mod web;
 mod window;
 
+use stackhand_protocol::lock;
+
 pub use consumer::{Consumer, Delivery, Depth, Settle, Subscription};
 pub use message::{Attributes, Message};
 pub use publisher::{Published, Publisher};
@@ -31,9 +33,4 @@ pub enum Error {
     /// Trying again will not: the token routes nowhere, or the message or the credentials are refused.
     #[error("{0}")]
     Refused(String),
-}
-
-/// No lock in this crate guards state that a panic could leave half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use stackhand_protocol::ServiceToken;
 use stackhand_store::Store;
-use stackhand_store::insight::{HEARTBEAT, Heartbeat, QueueReport};
+use stackhand_store::heartbeats::{HEARTBEAT, Heartbeat, QueueReport};
 use stackhand_transport::Transports;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,7 +14,7 @@ use crate::status::Status;
 use crate::{Queue, WorkerHandle};
 
 const DEPTH_PATIENCE: Duration = Duration::from_secs(2);
-/// Clouds bill for the question, so they are asked at every sixth heartbeat.
+/// SQS and MNS charge for each query of a queue's depth, so only every sixth heartbeat makes one.
 const BEATS_A_CLOUD_DEPTH: u64 = 6;
 /// Time to connect to the queues.
 const SECOND_HEARTBEAT: Duration = Duration::from_secs(1);
@@ -28,6 +28,12 @@ pub(crate) async fn run(worker: WorkerHandle, store: Store) {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         slots: settings.concurrency,
         handlers: scheduler.router.patterns().map(str::to_owned).collect(),
+        deadlines: scheduler
+            .router
+            .deadlines()
+            .map(|(pattern, deadline)| (pattern.to_owned(), deadline))
+            .collect(),
+        runs_hosted_code: scheduler.router.runs_hosted_code(),
         queues: scheduler
             .queues
             .iter()
@@ -37,7 +43,7 @@ pub(crate) async fn run(worker: WorkerHandle, store: Store) {
     };
     heartbeat.handlers.sort();
     heartbeat.handlers.dedup();
-    // That the store is down is logged by those who need it for work.
+    // The error is not logged here, since the scheduler logs outages.
     while store.beat(&scheduler.name, &heartbeat).await.is_err() {
         sleep(RETRY).await;
     }

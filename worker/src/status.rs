@@ -15,7 +15,7 @@ use crate::schedule::Scheduler;
 use crate::{Settings, metrics};
 
 const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
-/// Clouds bill for the question.
+/// SQS and MNS charge for each query of a queue's depth.
 const DEPTH_MAX_AGE: Duration = Duration::from_secs(1);
 
 /// A handle that is cheap to clone.

@@ -61,10 +61,10 @@ impl Worker {
             ledger,
             store: store.clone(),
             router: Router::new(routes, Some(hosting))?,
-            replier: Replier {
-                post: Box::new(Http::new(settings.concurrency)?),
-                allow_list: AllowList(settings.allow_response_urls.clone()),
-            },
+            replier: Replier::new(
+                Box::new(Http::new(settings.concurrency)?),
+                AllowList(settings.allow_response_urls.clone()),
+            ),
             clock: Clock::System,
         };
         let scheduler = Arc::new(Scheduler::new(&settings, parts));
@@ -76,7 +76,7 @@ impl Worker {
             })
             .collect::<Result<Vec<_>, _>>()?;
         let endpoints = intake::endpoint_routes(&intake, &transports, store.as_ref())?;
-        let fleet = store.filter(|_| !settings.is_transient);
+        let fleet = store.filter(|_| !settings.is_for_one_command);
         let status = Status {
             queue_health: consumers.iter().map(|consumer| consumer.health()).collect(),
             is_announced: fleet.is_none().into(),

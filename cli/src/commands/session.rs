@@ -105,7 +105,7 @@ fn make_private(config: &mut Config) -> Secret {
         signing_keys.push(random());
     }
     let token = random();
-    config.worker.is_transient = true;
+    config.worker.is_for_one_command = true;
     config.worker.listen = None;
     config.worker.endpoints.clear();
     config.dispatcher = Some(stackhand_dispatcher::Settings {

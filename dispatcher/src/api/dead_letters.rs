@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use stackhand_store::dead_letters::Filed;
-use stackhand_store::insight::Action;
+use stackhand_store::notes::Action;
 use utoipa::IntoParams;
 
 use super::views::{DeadLetterList, DeadLetterView, Purged};

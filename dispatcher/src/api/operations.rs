@@ -8,8 +8,8 @@ use serde::Deserialize;
 use stackhand_ledger::Key;
 use stackhand_protocol::fields::{self, FieldError};
 use stackhand_protocol::{InvalidRequest, MAX_REPLY_BYTES, Object, Request, ResponseUrls, envelope};
-use stackhand_store::insight::Action;
 use stackhand_store::listing::{Filter, Record};
+use stackhand_store::notes::Action;
 use stackhand_transport::Attributes;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -17,7 +17,7 @@ use utoipa::IntoParams;
 
 use super::views::{OperationList, OperationView};
 use super::{Caller, Id, Params, bodies, extract, read_body};
-use crate::dispatcher::request_span;
+use crate::dispatcher::operation_span;
 use crate::{Dispatcher, Problem, Submission};
 
 #[derive(Deserialize, IntoParams)]
@@ -200,7 +200,7 @@ pub(super) async fn fail(
     let reason = fields::text(&body, "Reason")?.filter(|reason| !reason.trim().is_empty());
     let reason = reason.unwrap_or("Failed by an operator").to_owned();
     let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
-    dispatcher.fail(&record, reason, &caller.name).instrument(request_span(&request_id)).await?;
+    dispatcher.fail(&record, reason, &caller.name).instrument(operation_span(&request_id)).await?;
     let record = dispatcher.find(&request_id, stack_id.as_deref()).await?;
     Ok(Json(view(&dispatcher, &record, false).await?))
 }

@@ -7,7 +7,8 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use stackhand_protocol::Timestamp;
-use stackhand_store::insight::{LiveWorker, Load, Tally};
+use stackhand_store::heartbeats::LiveWorker;
+use stackhand_store::overview::{Load, Tally};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Params;

@@ -8,7 +8,7 @@ use stackhand_protocol::{MAX_REPLY_BYTES, Status, Timestamp};
 use tracing::Instrument;
 
 use super::{Id, bodies, read_body};
-use crate::dispatcher::request_span;
+use crate::dispatcher::operation_span;
 use crate::{Dispatcher, Problem, metrics};
 
 #[derive(Serialize, utoipa::ToSchema)]
@@ -39,7 +39,7 @@ pub(super) async fn take(
         let body = read_body(body, MAX_REPLY_BYTES, "the size of a reply").await;
         async { dispatcher.correlate(&request_id, body?).await }.await.inspect_err(note_refusal)
     };
-    let status = correlate.instrument(request_span(&request_id)).await?;
+    let status = correlate.instrument(operation_span(&request_id)).await?;
     Ok(Json(Receipt { request_id, status }))
 }
 

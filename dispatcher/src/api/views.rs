@@ -5,8 +5,8 @@ use stackhand_ledger::{Entry, Phase, Wait};
 use stackhand_ledger::{Step, StepKind};
 use stackhand_protocol::{Dialect, Object, RequestType, envelope, redact};
 use stackhand_store::dead_letters::Filed;
-use stackhand_store::insight::Note;
 use stackhand_store::listing::{Record, status_text};
+use stackhand_store::notes::Note;
 use utoipa::ToSchema;
 
 use super::bodies;

@@ -150,7 +150,12 @@ impl HostedFunction {
         }
         let call =
             Call(CallParts { deadline: call.0.deadline.min(Timestamp::now() + limit), ..call.0.clone() });
-        let Ok(ended) = tokio::time::timeout(limit, handler.handle(&call)).await else {
+        let ended = tokio::select! {
+            biased;
+            ended = handler.handle(&call) => Some(ended),
+            () = call.0.control.after_running_for(limit) => None,
+        };
+        let Some(ended) = ended else {
             self.is_warm.store(false, Ordering::Relaxed);
             return Ok(Outcome::failed(format!(
                 "The function timed out after {} s (its Timeout), and was stopped",

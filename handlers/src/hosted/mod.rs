@@ -55,6 +55,10 @@ pub(crate) struct Hosted {
 }
 
 impl Hosted {
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.hosting.is_enabled
+    }
+
     pub(crate) fn new(hosting: Hosting) -> Arc<Self> {
         Arc::new_cyclic(|this| Self { hosting, routes: Routes::default(), this: this.clone() })
     }

@@ -10,16 +10,21 @@ const { Worker } = require("node:worker_threads");
 const stages = JSON.parse(process.env.STACKHAND_STAGES ?? "{}");
 delete process.env.STACKHAND_STAGES;
 
-// A thread of its own keeps the time, since a busy loop would starve a timer on this one.
+// A thread of its own keeps the time, since a busy loop would starve a timer on this one. It counts ticks
+// and not the clock, so that time in which the worker had suspended the process is left out.
 const watchdog = new Worker(
   `const timers = new Map();
   require("node:worker_threads").parentPort.on("message", ({ id, seconds, late }) => {
-    const expire = () => {
+    let [ran, before] = [0, performance.now()];
+    const tick = () => {
+      const now = performance.now();
+      [ran, before] = [ran + Math.min(now - before, 500), now];
+      if (ran < seconds * 1000) return;
       require("node:fs").writeSync(2, "\\n" + late + "\\n");
       process.kill(process.pid, "SIGKILL");
     };
-    clearTimeout(timers.get(id));
-    if (!timers.delete(id)) timers.set(id, setTimeout(expire, seconds * 1000));
+    clearInterval(timers.get(id));
+    if (!timers.delete(id)) timers.set(id, setInterval(tick, 50));
   });`,
   { eval: true },
 );

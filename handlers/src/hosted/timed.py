@@ -5,10 +5,12 @@ import importlib
 import json
 import os
 import threading
+import time
 from collections.abc import Callable
 from types import CoroutineType
 from typing import Any
 
+TICK, LONGEST_TICK = 0.05, 0.5
 STAGES: dict[str, dict[str, Any]] = json.loads(os.environ.pop("STACKHAND_STAGES"))
 
 
@@ -21,22 +23,28 @@ def load(entry: str) -> Callable[..., Any]:
 FUNCTIONS = {name: load(stage["entry"]) for name, stage in STAGES.items()}
 
 
-def expire(message: str) -> None:
-    os.write(2, f"\n{message}\n".encode())
-    os._exit(1)
+def watch(stage: dict[str, Any], has_ended: threading.Event) -> None:
+    """Counts ticks and not the clock, so that time in which the worker had suspended the process is left out."""
+    ran, before = 0.0, time.monotonic()
+    while not has_ended.wait(TICK):
+        now = time.monotonic()
+        ran, before = ran + min(now - before, LONGEST_TICK), now
+        if ran >= stage["seconds"]:
+            os.write(2, f"\n{stage['late']}\n".encode())
+            os._exit(1)
 
 
 def run(name: str, *arguments: object) -> None:
     if name not in STAGES:
         return
-    timer = threading.Timer(STAGES[name]["seconds"], expire, [STAGES[name]["late"]])
-    timer.start()
+    has_ended = threading.Event()
+    threading.Thread(target=watch, args=(STAGES[name], has_ended)).start()
     try:
         result = FUNCTIONS[name](*arguments)
         if isinstance(result, CoroutineType):
             asyncio.run(result)
     finally:
-        timer.cancel()
+        has_ended.set()
 
 
 def initializer(context: object) -> None:

@@ -235,7 +235,7 @@ impl Runtime for Http {
             Place::Elsewhere(server) => return self.call(server, &invocation).await,
             Place::Started { pool, program, url } => (pool, program, url),
         };
-        let process = pool.lease(&invocation, transcript, || Instance::start(program, url.as_ref())).await?;
+        let process = pool.book(&invocation, transcript, || Instance::start(program, url.as_ref())).await?;
         let result = tokio::select! {
             result = self.call(&process.server, &invocation) => result,
             how = process.resident.ended() => return Err(process.lost(&how, transcript)),

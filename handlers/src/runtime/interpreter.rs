@@ -145,7 +145,7 @@ fn line(message: &impl Serialize) -> Vec<u8> {
 #[async_trait]
 impl Runtime for Interpreters {
     async fn invoke(&self, invocation: Invocation<'_>, transcript: &Transcript) -> Result<Value, Fault> {
-        let process = self.pool.lease(&invocation, transcript, || Interpreter::start(self)).await?;
+        let process = self.pool.book(&invocation, transcript, || Interpreter::start(self)).await?;
         let mut frames = process.expect(process.id, transcript);
         let Invocation { entry, request_id, log_stream, ref event, .. } = invocation;
         let deadline = invocation.deadline.as_millis();

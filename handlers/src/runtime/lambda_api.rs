@@ -59,7 +59,7 @@ impl Programs {
 #[async_trait]
 impl Runtime for Programs {
     async fn invoke(&self, invocation: Invocation<'_>, transcript: &Transcript) -> Result<Value, Fault> {
-        let process = self.pool.lease(&invocation, transcript, || self.start()).await?;
+        let process = self.pool.book(&invocation, transcript, || self.start()).await?;
         // The id goes into a header and a path, where a RequestId might not fit.
         let id = uuid::Uuid::new_v4().to_string();
         let headers = [

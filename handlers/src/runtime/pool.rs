@@ -31,12 +31,12 @@ impl<P: AsRef<Resident>> Pool<P> {
     }
 
     /// A place in a process, which `start` makes if none has room.
-    pub(super) async fn lease(
+    pub(super) async fn book(
         &self,
         invocation: &Invocation<'_>,
         transcript: &Transcript,
         start: impl FnOnce() -> Result<P, String>,
-    ) -> Result<Lease<'_, P>, String> {
+    ) -> Result<Booking<'_, P>, String> {
         let places = if invocation.needs_own_process { self.share } else { 1 };
         let permit = self.places.acquire_many(places as u32).await.map_err(|error| error.to_string())?;
         let mut members = lock(&self.members);
@@ -54,7 +54,7 @@ impl<P: AsRef<Resident>> Pool<P> {
         };
         let id = self.calls.fetch_add(1, Ordering::Relaxed);
         (*member).as_ref().open(id, transcript);
-        Ok(Lease { pool: self, member, id, permit, is_reusable: false })
+        Ok(Booking { pool: self, member, id, permit, is_reusable: false })
     }
 
     pub(super) fn take_all(&self) -> Vec<Arc<P>> {
@@ -68,7 +68,7 @@ impl<P: AsRef<Resident>> Pool<P> {
 }
 
 /// One call's place. Unless it is given back with `finish`, the process is killed.
-pub(super) struct Lease<'a, P: AsRef<Resident>> {
+pub(super) struct Booking<'a, P: AsRef<Resident>> {
     pool: &'a Pool<P>,
     member: Arc<P>,
     pub(super) id: u64,
@@ -76,7 +76,7 @@ pub(super) struct Lease<'a, P: AsRef<Resident>> {
     is_reusable: bool,
 }
 
-impl<P: AsRef<Resident>> Lease<'_, P> {
+impl<P: AsRef<Resident>> Booking<'_, P> {
     pub(super) fn finish(mut self) {
         self.is_reusable = true;
     }
@@ -91,7 +91,7 @@ impl<P: AsRef<Resident>> Lease<'_, P> {
     }
 }
 
-impl<P: AsRef<Resident>> Deref for Lease<'_, P> {
+impl<P: AsRef<Resident>> Deref for Booking<'_, P> {
     type Target = P;
 
     fn deref(&self) -> &P {
@@ -99,7 +99,7 @@ impl<P: AsRef<Resident>> Deref for Lease<'_, P> {
     }
 }
 
-impl<P: AsRef<Resident>> Drop for Lease<'_, P> {
+impl<P: AsRef<Resident>> Drop for Booking<'_, P> {
     fn drop(&mut self) {
         let resident = (*self.member).as_ref();
         if !self.is_reusable {

@@ -54,8 +54,8 @@ impl Machine<'_> {
         }
         // It keeps its place while it waits, or a Delete could overtake a Create that is half done.
         self.resource.join(self.request, self.entry, self.now);
-        // The broker counts a crash against every message that the worker held. So they start apart, in an
-        // order that is reversed each time, and each of the others gets to run before the one that crashes it.
+        // A crash counts against every message that the worker held. Stagger their starts, and reverse the order each
+        // time, so that the harmless ones finish before the one that crashes it.
         let rank = (self.request % 1000).abs_diff(u64::from(arrival.lost_before % 2) * 1000);
         self.wait(Wait::Retry, self.now + Duration::from_millis(2 * rank))
     }
@@ -67,7 +67,7 @@ impl Machine<'_> {
             self.entry.queue.clone_from(&arrival.queue);
         }
         match self.entry.phase {
-            // The broker has given up on the sender, and the same reply twice does no harm.
+            // A redelivery means that the worker which was sending may be dead. The same reply twice does no harm.
             Phase::Replying(_) if is_redelivery => self.send(claim),
             Phase::Unsent { .. } | Phase::Finished => self.send(claim),
             _ => self.advance(claim),

@@ -34,7 +34,7 @@ impl Machine<'_> {
                 return self
                     .fail(claim, &format!("Over the limit of {MAX_LINE} waiting requests a resource"));
             }
-            // The request ahead wakes it. The time is in case that one's worker dies first.
+            // The request ahead wakes this one. The time limit covers the death of that request's worker.
             Some(1..) => return self.queue_for(Wait::Turn, self.now + claim.lease, claim),
             Some(0) => {}
         }
@@ -43,7 +43,7 @@ impl Machine<'_> {
             _ => self.resource.overruled = None,
         }
         let last_chance = self.entry.lost > 0 && self.entry.failures + 1 >= claim.max_attempts;
-        // Before its last chance, a suspect waits for isolation only while that leaves it time to run.
+        // A suspect waits for isolation only while it would still have time to run. Its last attempt always waits.
         let can_wait = self
             .entry
             .lost_at
@@ -101,7 +101,7 @@ impl Machine<'_> {
         Decision::Noted
     }
 
-    /// The attempt has not begun, so the next call has its number.
+    /// The handler was not called, so the next call keeps this attempt's number.
     pub(super) fn postpone(&mut self, claim: &Claim) -> Decision {
         self.entry.polling = true;
         self.queue_for(Wait::Slot, self.now, claim)

@@ -109,6 +109,14 @@ impl Machine<'_> {
     fn advance(&mut self, claim: &Claim) -> Decision {
         let deadline = self.entry.deadline;
         match self.entry.phase.clone() {
+            Phase::Waiting { cause: Wait::Slot, .. }
+                if self.now >= deadline.answer_by() && self.entry.weight > 0 =>
+            {
+                self.fail_at_deadline(
+                    claim,
+                    "the request, which is large, waited for a free slot and for memory",
+                )
+            }
             Phase::Waiting { cause, .. } if self.now >= deadline.answer_by() => {
                 self.fail_at_deadline(claim, cause.describe())
             }
@@ -116,7 +124,7 @@ impl Machine<'_> {
                 Decision::Wait(Some(cause))
             }
             Phase::Waiting { .. } => self.start(claim),
-            // The answer to this same bid was lost, and much may have happened since.
+            // This claim holds the lease, but its grant was lost. The deadline or the turn may have passed since.
             Phase::Running(lease) if lease.claim == claim.id => {
                 if self.now < deadline.answer_by() && self.has_the_turn() {
                     self.grant(claim)

@@ -99,7 +99,7 @@ impl Machine<'_> {
             recipient.result = Some(result);
             self.note(kind, Some(claim), &detail);
             let has_arrived = self.entry.timeline.steps().iter().any(|step| step.kind == StepKind::ReplySent);
-            self.resource.note_delivery(self.entry, has_arrived, self.now);
+            self.resource.note_reply_arrival(self.entry, has_arrived, self.now);
         }
         if !matches!(&self.entry.phase, Phase::Replying(lease) if lease.claim == claim.id) {
             return Decision::Overruled;

@@ -46,8 +46,15 @@ impl Engine {
             Ok(_) | Err(stackhand_dispatcher::Error::RequestIdReused) => {}
             Err(error) => return Err(error.into()),
         }
-        let record = self.dispatcher.wait(&request_id, Some(&stack_id), Duration::from_secs(3600)).await?;
-        record.reply().cloned().ok_or(Error::NoReply)
+        loop {
+            match self.dispatcher.wait(&request_id, Some(&stack_id), Duration::from_secs(3600)).await {
+                // The operation goes on meanwhile, so failing its step would roll back what is being built.
+                Err(stackhand_dispatcher::Error::Store(error)) if !error.is_permanent() => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                record => return record?.reply().cloned().ok_or(Error::NoReply),
+            }
+        }
     }
 
     /// A Create of this resource for the workers' queue, with no properties yet.

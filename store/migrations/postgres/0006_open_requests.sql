@@ -1,6 +1,6 @@
 -- The ledger gets a table for each kind of row:
 --
---   open_requests    Few, and written at every step. Its two indexes are the schedule.
+--   open_requests    Few, and written at every step. Its three indexes are the schedule.
 --   request_history  Many, and written once, by the commit that finishes them. Lists search it.
 --   resources        One for each resource. Its version guards every change to its requests.
 --
@@ -23,10 +23,9 @@ CREATE TABLE open_requests (
     created_at            BIGINT NOT NULL,
     deadline_at           BIGINT NOT NULL,
     finished_at           BIGINT,
-    -- Which handler it is for, and the bytes of memory that a call takes.
-    address               TEXT COLLATE "C" NOT NULL,
-    weight                BIGINT NOT NULL DEFAULT 0,
-    -- waiting, running or replying.
+    -- Its weight, a space, and the address of its handler.
+    lane                  TEXT COLLATE "C" NOT NULL,
+    -- waiting, parked, running or replying. A worker's sweep makes it `waiting` once `run_at` has come.
     phase                 TEXT COLLATE "C" NOT NULL,
     -- When it is due for a slot, for an answer from a worker of its queue, and for one from any worker.
     run_at                BIGINT,
@@ -37,7 +36,8 @@ CREATE TABLE open_requests (
     answer_reserved_until BIGINT NOT NULL DEFAULT 0
 ) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
 ALTER TABLE open_requests ALTER state SET STORAGE EXTERNAL, ALTER request SET STORAGE EXTERNAL;
-CREATE INDEX open_requests_to_run ON open_requests (queue, address, deadline_at, run_at) WHERE run_at IS NOT NULL;
+CREATE INDEX open_requests_to_run ON open_requests (queue, lane, deadline_at) WHERE phase = 'waiting';
+CREATE INDEX open_requests_to_wake ON open_requests (run_at) WHERE phase IN ('parked', 'running');
 CREATE INDEX open_requests_to_answer ON open_requests (answer_at);
 
 -- In the order in which a commit takes them, so that one of an older worker cannot deadlock with this.
@@ -46,12 +46,12 @@ ALTER TABLE ledger_requests RENAME TO request_history;
 
 INSERT INTO open_requests (
     id, state, request, direct, queue, request_id, stack_id, stack_name, resource_type, status,
-    created_at, deadline_at, finished_at, address, phase, run_at, answer_at, rescue_at
+    created_at, deadline_at, finished_at, lane, phase, run_at, answer_at, rescue_at
 )
 SELECT
     id, state, request, direct, queue, request_id, stack_id, stack_name, resource_type, status,
-    created_at, deadline_at, finished_at, resource_type,
-    CASE WHEN run_at IS NULL THEN 'replying' ELSE 'waiting' END, run_at, COALESCE(send_at, rescue_at), rescue_at
+    created_at, deadline_at, finished_at, '0 ' || resource_type,
+    CASE WHEN run_at IS NULL THEN 'replying' ELSE 'parked' END, run_at, COALESCE(send_at, rescue_at), rescue_at
 FROM request_history WHERE rescue_at IS NOT NULL;
 DELETE FROM request_history WHERE rescue_at IS NOT NULL;
 

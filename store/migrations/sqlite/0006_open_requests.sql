@@ -1,6 +1,6 @@
 -- The ledger gets a table for each kind of row:
 --
---   open_requests    Few, and written at every step. Its two indexes are the schedule.
+--   open_requests    Few, and written at every step. Its three indexes are the schedule.
 --   request_history  Many, and written once, by the commit that finishes them. Lists search it.
 --   resources        One for each resource. Its version guards every change to its requests.
 --
@@ -23,10 +23,9 @@ CREATE TABLE open_requests (
     created_at            INTEGER NOT NULL,
     deadline_at           INTEGER NOT NULL,
     finished_at           INTEGER,
-    -- Which handler it is for, and the bytes of memory that a call takes.
-    address               TEXT NOT NULL,
-    weight                INTEGER NOT NULL DEFAULT 0,
-    -- waiting, running or replying.
+    -- Its weight, a space, and the address of its handler.
+    lane                  TEXT NOT NULL,
+    -- waiting, parked, running or replying. A worker's sweep makes it `waiting` once `run_at` has come.
     phase                 TEXT NOT NULL,
     -- When it is due for a slot, for an answer from a worker of its queue, and for one from any worker.
     run_at                INTEGER,
@@ -36,7 +35,8 @@ CREATE TABLE open_requests (
     run_reserved_until    INTEGER NOT NULL DEFAULT 0,
     answer_reserved_until INTEGER NOT NULL DEFAULT 0
 ) STRICT;
-CREATE INDEX open_requests_to_run ON open_requests (queue, address, deadline_at, run_at) WHERE run_at IS NOT NULL;
+CREATE INDEX open_requests_to_run ON open_requests (queue, lane, deadline_at) WHERE phase = 'waiting';
+CREATE INDEX open_requests_to_wake ON open_requests (run_at) WHERE phase IN ('parked', 'running');
 CREATE INDEX open_requests_to_answer ON open_requests (answer_at);
 
 ALTER TABLE ledger_resources RENAME TO resources;
@@ -44,12 +44,12 @@ ALTER TABLE ledger_requests RENAME TO request_history;
 
 INSERT INTO open_requests (
     id, state, request, direct, queue, request_id, stack_id, stack_name, resource_type, status,
-    created_at, deadline_at, finished_at, address, phase, run_at, answer_at, rescue_at
+    created_at, deadline_at, finished_at, lane, phase, run_at, answer_at, rescue_at
 )
 SELECT
     id, state, request, direct, queue, request_id, stack_id, stack_name, resource_type, status,
-    created_at, deadline_at, finished_at, resource_type,
-    CASE WHEN run_at IS NULL THEN 'replying' ELSE 'waiting' END, run_at, COALESCE(send_at, rescue_at), rescue_at
+    created_at, deadline_at, finished_at, '0 ' || resource_type,
+    CASE WHEN run_at IS NULL THEN 'replying' ELSE 'parked' END, run_at, COALESCE(send_at, rescue_at), rescue_at
 FROM request_history WHERE rescue_at IS NOT NULL;
 DELETE FROM request_history WHERE rescue_at IS NOT NULL;
 

@@ -39,7 +39,7 @@ impl Commit for Committer {
     }
 
     fn can_wait((_, event): &Self::Command) -> bool {
-        event.is_delivery()
+        event.is_reply_arrival()
     }
 
     async fn commit(&self, commands: &[Self::Command]) -> Result<Results<Self::Output>> {
@@ -74,7 +74,7 @@ impl Committer {
     /// Also returns the earliest and the latest time that the database's clock can show.
     async fn load(&self, commands: &[(Key, Event)]) -> Result<(Drafts, [Timestamp; 2])> {
         let Cached { mut drafts, missing, is_busy } = lock(&self.cache).take(commands);
-        // The ledger takes no message to be sent later than now, so an estimate that lags would reorder them.
+        // Sending times are capped at now, so the estimate is used only if no message was sent after it.
         let sent_at =
             |event: &Event| if let Event::Admit(_, arrival) = event { arrival.sent_at } else { None };
         let asked = self.clock.now();

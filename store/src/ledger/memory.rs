@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use stackhand_protocol::{Jitter, Outputs, Timestamp};
 use tokio::sync::oneshot;
 
 use super::packed::Packable;
-use super::{Backlog, Due, Lane, OpenRequests, Queries};
+use super::{Backlog, Due, Lane, OpenRequests, Queries, turn_of};
 use crate::{Result, lock};
 
 pub(super) struct Memory {
@@ -111,9 +112,11 @@ impl Queries for Memory {
         Ok(Backlog::of(due.into_iter().map(|(_, entry)| entry), limit))
     }
 
-    async fn reserve_to_run(&self, lane: &Lane, limit: usize) -> Result<Vec<Due>> {
+    async fn reserve_to_run(&self, lane: &Lane, limit: usize, call_time: Duration) -> Result<Vec<Due>> {
         let state = lock(&self.state);
-        let due = state.due(|entry| entry.schedule().run_at.filter(|_| lane.has(entry)));
+        let mut due = state.due(|entry| entry.schedule().run_at.filter(|_| lane.has(entry)));
+        let call_end = Timestamp::now() + call_time;
+        due.sort_by_key(|(_, entry)| turn_of(entry, call_end));
         Ok(due.into_iter().take(limit).map(Due::from).collect())
     }
 
@@ -127,7 +130,7 @@ impl Queries for Memory {
     }
 
     /// Every entry in memory can be read.
-    async fn set_aside(&self, _: Key) -> Result<()> {
+    async fn quarantine(&self, _: Key) -> Result<()> {
         Ok(())
     }
 

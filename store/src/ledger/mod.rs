@@ -20,7 +20,7 @@ use self::committer::Committer;
 pub use self::committer::Tables;
 pub use self::draft::{Draft, DraftEntry, Drafts};
 use self::memory::Memory;
-pub use self::queries::{Backlog, Due, Lane, OpenRequests, Queries};
+pub use self::queries::{Backlog, Due, Lane, OpenRequests, Queries, turn_of};
 use self::sql::SqlTables;
 pub(crate) use self::sql::{open_entry, plain_text};
 pub use self::write_cache::{Cache, Cached, WriteCache};

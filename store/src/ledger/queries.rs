@@ -1,52 +1,56 @@
 //! What can be asked of a ledger without changing a request.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use stackhand_ledger::{Entry, Key, Phase};
+use stackhand_ledger::{Entry, Key, Phase, Wait};
 use stackhand_protocol::{Outputs, Timestamp};
 
 use crate::Result;
 
-/// The requests of one queue for one handler. Slots are shared fairly among lanes.
+/// The requests of one queue for one handler, of one weight. Slots are shared fairly among lanes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lane {
     pub queue: String,
     /// See [`Entry::address`].
     pub address: String,
+    /// See [`Entry::weight`].
+    pub weight: usize,
 }
 
 impl Lane {
+    pub fn of(entry: &Entry) -> Self {
+        Self { queue: entry.queue.clone(), address: entry.address().to_owned(), weight: entry.weight }
+    }
+
     pub fn has(&self, entry: &Entry) -> bool {
-        entry.queue == self.queue && entry.address() == self.address
+        entry.queue == self.queue && entry.address() == self.address && entry.weight == self.weight
     }
 }
 
-/// The first requests of a lane that are due for a slot.
+/// How many requests of a lane are due for a slot.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Backlog {
     pub lane: Lane,
     pub requests: usize,
-    /// The largest [`Entry::weight`] among them.
-    pub weight: usize,
 }
 
 impl Backlog {
     /// Sorts due entries into their lanes.
     pub fn of<'a>(due: impl Iterator<Item = &'a Entry>, limit: usize) -> Vec<Self> {
         let mut lanes = BTreeMap::new();
-        for entry in due {
-            let backlog = lanes.entry((&entry.queue, entry.address())).or_insert_with(|| {
-                let lane = Lane { queue: entry.queue.clone(), address: entry.address().to_owned() };
-                Self { lane, requests: 0, weight: 0 }
-            });
-            if backlog.requests < limit {
-                (backlog.requests, backlog.weight) = (backlog.requests + 1, backlog.weight.max(entry.weight));
-            }
-        }
-        lanes.into_values().collect()
+        due.for_each(|entry| *lanes.entry(Lane::of(entry)).or_default() += 1);
+        lanes.into_iter().map(|(lane, requests)| Self { lane, requests: limit.min(requests) }).collect()
     }
+}
+
+/// Sorts due entries in the order of [`Queries::reserve_to_run`], for calls that would end at `call_end`.
+pub fn turn_of(entry: &Entry, call_end: Timestamp) -> impl Ord + use<> {
+    let (is_in_time, deadline) = (entry.schedule().answer_at > Some(call_end), entry.deadline.at);
+    if is_in_time { Ok(deadline) } else { Err(Reverse(deadline)) }
 }
 
 /// A request that one worker has reserved. [`Event::Resume`](stackhand_ledger::Event::Resume) decides whether it gets it.
@@ -80,10 +84,11 @@ impl OpenRequests {
     pub const REPLYING: &str = "replying";
     pub const STATES: [&str; 4] = [Self::WAITING, Self::PARKED, Self::RUNNING, Self::REPLYING];
 
-    /// Only the time tells a parked request from a waiting one.
+    /// As a commit leaves it. A parked request comes to be waiting by the clock alone.
     pub(super) fn state_of(phase: &Phase) -> &'static str {
         match phase {
-            Phase::Waiting { .. } => Self::WAITING,
+            Phase::Waiting { cause: Wait::Slot, .. } => Self::WAITING,
+            Phase::Waiting { .. } => Self::PARKED,
             Phase::Running(_) => Self::RUNNING,
             Phase::Replying(_) | Phase::Unsent { .. } | Phase::Finished => Self::REPLYING,
         }
@@ -96,14 +101,15 @@ pub trait Queries: Send + Sync + 'static {
     /// The lanes of `queues` that have requests due for a slot. No lane is counted past `limit`.
     async fn backlog(&self, queues: &[String], limit: usize) -> Result<Vec<Backlog>>;
 
-    /// Reserves those of a lane's due requests whose deadlines are nearest.
-    async fn reserve_to_run(&self, lane: &Lane, limit: usize) -> Result<Vec<Due>>;
+    /// Reserves due requests of a lane: of those that have `call_time` left, the nearest deadlines first.
+    /// The others come last, and then those with the most time first.
+    async fn reserve_to_run(&self, lane: &Lane, limit: usize, call_time: Duration) -> Result<Vec<Due>>;
 
     /// Reserves requests that need no slot: those of `queues` with a reply to send, and any that are out of time.
     async fn reserve_to_answer(&self, queues: &[String], limit: usize) -> Result<Vec<Due>>;
 
     /// Keeps a request that cannot be read from being due for a while, and past its deadline for good.
-    async fn set_aside(&self, key: Key) -> Result<()>;
+    async fn quarantine(&self, key: Key) -> Result<()>;
 
     async fn entry(&self, key: Key) -> Result<Option<Entry>>;
 

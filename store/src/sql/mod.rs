@@ -37,7 +37,7 @@ use self::server::Purpose;
 use self::session::Connection;
 use crate::health::Health;
 use crate::key_check::OwnKeys;
-use crate::settings::Target;
+use crate::settings::Location;
 use crate::{Error, Result, lock};
 
 const SQLITE_NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
@@ -61,10 +61,10 @@ enum Backend {
 }
 
 impl Db {
-    pub(crate) fn new(target: Target, keys: OwnKeys) -> Self {
+    pub(crate) fn new(location: Location, keys: OwnKeys) -> Self {
         let health = Arc::new(Health::new());
-        let backend = match target {
-            Target::Sqlite(path) => {
+        let backend = match location {
+            Location::Sqlite(path) => {
                 let options = SqliteConnectOptions::new()
                     .filename(path)
                     .create_if_missing(true)
@@ -74,7 +74,7 @@ impl Db {
                 let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
                 Backend::Sqlite(pool.connect_lazy_with(options))
             }
-            Target::Postgres(hosts) => Backend::Postgres(Postgres::new(hosts, health.clone())),
+            Location::Postgres(hosts) => Backend::Postgres(Postgres::new(hosts, health.clone())),
         };
         let (joined, refusal, saves) = Default::default();
         Self { backend, health, keys, joined, refusal, saves }

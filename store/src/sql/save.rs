@@ -45,7 +45,7 @@ pub(super) type Statements = Mutex<HashMap<Vec<Shape>, Arc<str>>>;
 pub(super) struct Shape {
     table: &'static Table,
     is_new: bool,
-    /// Whether a row's own version decides. If not, its owner's has.
+    /// Whether this row's version is checked. If not, it is written only when the row that owns it is.
     is_guarded: bool,
 }
 

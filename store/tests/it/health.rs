@@ -1,7 +1,7 @@
 //! What the store says of itself, and which keys it lets in.
 
 use stackhand_protocol::settings::Secret;
-use stackhand_store::insight::{Schema, probe};
+use stackhand_store::probe::{Schema, probe};
 use stackhand_store::{Error, Settings, Store};
 use tokio::time::timeout;
 

@@ -4,9 +4,9 @@
 
 mod errors;
 mod health;
-mod insight;
 mod ledger;
 mod operations;
+mod overview;
 mod pooler;
 mod records;
 mod replicas;

@@ -81,9 +81,9 @@ async fn a_record_that_cannot_be_read_does_not_block_those_that_are_due(database
         job.ledger.apply(job.key(), Event::HandBack(job.claim.clone(), "stopping")).await.unwrap();
     }
     assert!(new.ledger().apply(locked.key(), Event::Resume(locked.claim.clone())).await.is_err());
-    new.ledger().set_aside(locked.key()).await.unwrap();
-    let lane = Lane { queue: QUEUE.into(), address: "Custom::Thing".into() };
-    let due = new.ledger().reserve_to_run(&lane, 1).await.unwrap();
+    new.ledger().quarantine(locked.key()).await.unwrap();
+    let lane = Lane { queue: QUEUE.into(), address: "Custom::Thing".into(), weight: 0 };
+    let due = new.ledger().reserve_to_run(&lane, 1, std::time::Duration::ZERO).await.unwrap();
     assert_eq!(due[0].key, readable.key());
     locked.resume().await.run();
 }

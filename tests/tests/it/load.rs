@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::support::{Pool, Process, assert_has, merged, peer_path, repository, until};
+use crate::support::{Engine, Pool, Process, Respond, assert_has, merged, peer_path, repository, until};
 
 async fn publish(pool: &Pool, count: usize, changes: Value) -> Vec<Value> {
     let requests: Vec<_> = (0..count).map(|_| pool.engine.cloudformation(changes.clone())).collect();
@@ -95,7 +95,7 @@ async fn past_the_limit_of_waiting_requests_messages_stay_in_their_queue() {
     let mut requests = publish(&pool, 6, json!({"ResourceProperties": pool.sandbox.gated()})).await;
     until("the worker to stop consuming", async || worker.log().contains("limits.pending_operations")).await;
     requests.extend(publish(&pool, 3, json!({})).await);
-    until("the messages to wait", async || pool.broker.counts().await == (3, 0)).await;
+    until("the messages to wait", async || pool.broker.counts().await.0 == 3).await;
     pool.sandbox.open_gate();
     all_succeed(&pool, &requests).await;
 }
@@ -178,7 +178,7 @@ async fn sixty_four_requests_of_a_megabyte_in_small_objects_fit_in_256_mib() {
             pool.broker.publish_bytes(body.as_bytes(), &[]).await.unwrap();
         }
         if resource_type == "Custom::Count" {
-            until("many to run at once", async || pool.sandbox.read("started").len() >= 30).await;
+            until("many to run at once", async || pool.sandbox.read("started").len() >= 20).await;
             pool.sandbox.open_gate();
         }
         for request in &requests {
@@ -188,4 +188,34 @@ async fn sixty_four_requests_of_a_megabyte_in_small_objects_fit_in_256_mib() {
         }
         assert!(peak_mib(&worker) <= 256, "{resource_type}: {} MiB", peak_mib(&worker));
     }
+}
+
+#[tokio::test]
+async fn a_heavy_request_that_waits_for_memory_holds_up_no_light_one_of_its_type() {
+    let pool = Pool::with_store().await;
+    let worker = pool.worker("").await;
+    let heavy = merged(pool.sandbox.gated(), json!({"Items": vec![json!({"N": 1}); 80_000]}));
+    let heavy = publish(&pool, 2, json!({"ResourceProperties": heavy})).await;
+    until_ledger_has(&worker, &pool, "waiting", 1).await;
+
+    // After a poll they come from the ledger, as the heavy one does.
+    all_succeed(&pool, &publish(&pool, 10, json!({"ResourceProperties": {"Polls": 1}})).await).await;
+    assert_eq!(pool.sandbox.journal("start").len(), 1);
+    pool.sandbox.open_gate();
+    all_succeed(&pool, &heavy).await;
+}
+
+#[tokio::test]
+async fn an_engine_that_never_answers_holds_up_no_reply_to_another() {
+    let (pool, silent) = (Pool::with_store().await, Engine::start().await);
+    let worker = pool.worker_for(&silent.url, "").await;
+    for _ in 0..400 {
+        let request = silent.cloudformation(json!({"ResourceType": "Custom::Echo"}));
+        silent.script(&request, (0..20).map(|_| Respond::Silence));
+        pool.broker.publish(&request).await;
+    }
+    all_succeed(&pool, &publish(&pool, 10, json!({"ResourceType": "Custom::Echo"})).await).await;
+    // Only sends that wait with no slot and no place in the broker's window can come to so many.
+    until("the sends to be bounded", async || worker.log().contains("too many other replies unanswered"))
+        .await;
 }

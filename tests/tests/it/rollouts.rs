@@ -28,6 +28,21 @@ async fn a_new_type_waits_for_a_worker_that_has_it_and_fails_once_none_does() {
 }
 
 #[tokio::test]
+async fn an_old_worker_gives_a_new_type_its_deadline_and_leaves_it_to_a_worker_that_restarts() {
+    let pool = Pool::with_store().await;
+    let (old, mut new) = (pool.worker("").await, pool.worker(&format!("{NEW_TYPE}\ndeadline = '30m'")).await);
+    new.signal(Signal::TERM);
+    new.exit().await;
+    let request = pool.engine.ros(json!({"ResourceType": "Custom::NewThing"}));
+    pool.broker.publish(&request).await;
+    let time_left = async || old.metric("stackhand_deadline_remaining_seconds").await;
+    until("the request to be admitted", async || time_left().await.is_finite()).await;
+    assert!(time_left().await > 1500.0);
+    new.restart().await;
+    assert_eq!(pool.engine.reply(&request).await["Status"], "SUCCESS");
+}
+
+#[tokio::test]
 async fn calls_that_shared_a_process_share_one_again_after_a_restart() {
     const SHARED: &str = "drain = '1s'\n[[handler]]\ntype = 'Custom::Shared'\nkind = 'node'\nentry = 'index.handler'\n\
         processes = 1\nprocess_concurrency = 16";

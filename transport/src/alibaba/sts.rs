@@ -31,13 +31,13 @@ pub(super) struct Role {
 pub(super) struct Session {
     role: Role,
     http: Http,
-    grant: Mutex<Option<Grant>>,
+    grant: Mutex<Option<RoleKey>>,
     /// Held during a fetch, so that there is one at a time.
     pacing: Arc<tokio::sync::Mutex<Pacing>>,
 }
 
 #[derive(Clone)]
-struct Grant {
+struct RoleKey {
     key: Arc<Key>,
     renew_at: Timestamp,
     usable_until: Timestamp,
@@ -85,7 +85,7 @@ impl Session {
         lock(&self.grant).take_if(|grant| grant.key.id == key.id);
     }
 
-    fn usable(&self) -> Option<Grant> {
+    fn usable(&self) -> Option<RoleKey> {
         lock(&self.grant).clone().filter(|grant| Timestamp::now() < grant.usable_until)
     }
 
@@ -107,7 +107,7 @@ impl Session {
         pacing.not_before = Instant::now() + pacing.backoff.next_delay();
     }
 
-    async fn assume_role(&self) -> Result<Grant, Error> {
+    async fn assume_role(&self) -> Result<RoleKey, Error> {
         let Role { arn, provider_arn, token_file, session_name, sts_origin } = &self.role;
         let what = format!("AssumeRoleWithOIDC for {arn}");
         // Kubernetes rotates the token, so it is read each time.
@@ -154,12 +154,12 @@ struct Temporary {
 }
 
 impl Temporary {
-    fn grant(self) -> Option<Grant> {
+    fn grant(self) -> Option<RoleKey> {
         let now = Timestamp::now();
         let life = Timestamp::parse(&self.expiration)?.since(now);
         let key =
             Key { id: self.access_key_id, secret: self.access_key_secret, token: Some(self.security_token) };
         // The last tenth is left for calls under way and for a clock that is behind.
-        Some(Grant { key: Arc::new(key), renew_at: now + life / 2, usable_until: now + (life - life / 10) })
+        Some(RoleKey { key: Arc::new(key), renew_at: now + life / 2, usable_until: now + (life - life / 10) })
     }
 }

@@ -26,7 +26,7 @@ use super::{Broker, topology};
 use crate::Error;
 use crate::driven::{self, Ask, Caller, Demand, Driver};
 use crate::named::Topology;
-use crate::window::{Slot, Window};
+use crate::window::{Place, Window};
 
 /// How often to look at the channel, and to win back credit that is not worth a round trip at once.
 const TICK: Duration = Duration::from_millis(250);
@@ -95,7 +95,7 @@ struct Subscribed {
     quiet_since: Instant,
 }
 
-enum Event {
+enum News {
     Message(Box<Received>),
     SetAside,
     Cancelled,
@@ -103,19 +103,19 @@ enum Event {
 }
 
 impl Subscribed {
-    async fn next(this: &mut Option<Self>) -> Event {
+    async fn next(this: &mut Option<Self>) -> News {
         let Some(Self { messages, credit, quiet_since }) = this else { return pending().await };
         tokio::select! {
             biased;
             message = messages.next() => match message {
                 Some(Ok(message)) => {
                     *quiet_since = Instant::now();
-                    Event::Message(Box::new(Received::new(credit.clone(), message)))
+                    News::Message(Box::new(Received::new(credit.clone(), message)))
                 }
-                Some(Err(error)) => Event::Failed(error),
-                None => Event::Cancelled,
+                Some(Err(error)) => News::Failed(error),
+                None => News::Cancelled,
             },
-            () = credit.more_set_aside.notified() => Event::SetAside,
+            () = credit.more_set_aside.notified() => News::SetAside,
         }
     }
 }
@@ -145,8 +145,8 @@ impl Session<'_> {
                     }
                     None => return self.hand_back().await.or(Ok(())),
                 },
-                slots = window.reserve(max.unwrap_or(1).min(self.ahead.len())), if can_act => {
-                    self.meet(&mut caller.demand, slots).await?;
+                places = window.reserve(max.unwrap_or(1).min(self.ahead.len())), if can_act => {
+                    self.meet(&mut caller.demand, places).await?;
                     caller.admitted();
                 }
                 _ = tick.tick() => {
@@ -176,13 +176,13 @@ impl Session<'_> {
         Err(self.source.broker.consuming.unavailable("the channel or its connection closed"))
     }
 
-    async fn on(&mut self, event: Event) -> Result<(), Error> {
+    async fn on(&mut self, event: News) -> Result<(), Error> {
         match event {
-            Event::Message(message) => self.ahead.push_back(*message),
-            Event::SetAside => {}
-            Event::Failed(error) => return Err(self.source.broker.consuming.explain(&error)),
+            News::Message(message) => self.ahead.push_back(*message),
+            News::SetAside => {}
+            News::Failed(error) => return Err(self.source.broker.consuming.explain(&error)),
             // The queue was deleted or, from 4.3 on, an acknowledgement was overdue.
-            Event::Cancelled => {
+            News::Cancelled => {
                 self.subscribed = None;
                 self.check_channel()?;
                 self.hand_back().await?;
@@ -201,13 +201,13 @@ impl Session<'_> {
         topology::declare(&self.source.broker.consuming, &self.source.topology).await
     }
 
-    async fn meet(&mut self, demand: &mut Option<Demand>, slots: Vec<Slot>) -> Result<(), Error> {
+    async fn meet(&mut self, demand: &mut Option<Demand>, places: Vec<Place>) -> Result<(), Error> {
         if self.ahead.is_empty() {
             return self.subscribe().await;
         }
         if let Some(demand) = demand.take() {
-            let messages = self.ahead.drain(..slots.len()).zip(slots);
-            let _ = demand.answer.send(Ok(messages.map(|(message, slot)| message.deliver(slot)).collect()));
+            let messages = self.ahead.drain(..places.len()).zip(places);
+            let _ = demand.answer.send(Ok(messages.map(|(message, place)| message.deliver(place)).collect()));
         }
         Ok(())
     }

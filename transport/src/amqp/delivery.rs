@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::acks::Acks;
 use super::publisher::{DEFAULT_EXCHANGE, Outgoing};
 use super::{Broker, topology, wire};
-use crate::window::Slot;
+use crate::window::Place;
 use crate::{Delivery, Error, Settle, dead_letter, named};
 
 const REQUEUE: BasicNackOptions = BasicNackOptions { multiple: false, requeue: true };
@@ -52,7 +52,7 @@ pub(super) struct Received {
     body: Bytes,
     properties: BasicProperties,
     redelivered: bool,
-    slot: Option<Slot>,
+    place: Option<Place>,
     is_set_aside: bool,
 }
 
@@ -63,11 +63,11 @@ impl Received {
             message;
         credit.acks.note_delivery(tag);
         let (body, is_acknowledged, is_set_aside) = (data.into(), false, false);
-        Self { credit, tag, acker, is_acknowledged, body, properties, redelivered, slot: None, is_set_aside }
+        Self { credit, tag, acker, is_acknowledged, body, properties, redelivered, place: None, is_set_aside }
     }
 
-    pub(super) fn deliver(mut self, slot: Slot) -> Delivery {
-        self.slot = Some(slot);
+    pub(super) fn deliver(mut self, place: Place) -> Delivery {
+        self.place = Some(place);
         let attributes = wire::attributes(&self.properties);
         let earlier = wire::earlier_deliveries(&self.properties, self.redelivered);
         let reason = wire::dead_letter_reason(&self.properties);
@@ -88,11 +88,11 @@ impl Received {
             body: self.body.clone(),
             properties: wire::dead_letter_properties(&self.properties, reason),
         };
-        match broker.lanes.publish(DEFAULT_EXCHANGE, letter.clone()).await {
+        match broker.outlets.publish(DEFAULT_EXCHANGE, letter.clone()).await {
             // Deleting the queue is one way that people empty it.
             Err(Error::Refused(_)) => {
                 topology::declare_queue(&broker.consuming, &dead_letters).await?;
-                broker.lanes.publish(DEFAULT_EXCHANGE, letter).await
+                broker.outlets.publish(DEFAULT_EXCHANGE, letter).await
             }
             published => published,
         }
@@ -127,7 +127,7 @@ impl Settle for Received {
         if !std::mem::replace(&mut self.is_set_aside, true) {
             self.credit.set_aside.fetch_add(1, Relaxed);
             self.credit.more_set_aside.notify_one();
-            self.slot = None;
+            self.place = None;
         }
     }
 }

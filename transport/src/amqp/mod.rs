@@ -22,7 +22,7 @@ use stackhand_protocol::settings::Secret;
 use self::address::Address;
 use self::delivery::Credit;
 use self::link::Link;
-use self::publisher::{DEFAULT_EXCHANGE, Lanes, Outgoing};
+use self::publisher::{DEFAULT_EXCHANGE, Outgoing, Outlets};
 use crate::named::{self, Topology};
 use crate::transports::Backend;
 use crate::{Consumer, Depth, Error, Message, Published, Publisher, Subscription, lock};
@@ -41,7 +41,7 @@ pub struct Settings {
 pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
     let nodes = Address::all(&settings)?;
     Ok(Arc::new(Amqp(Arc::new(Broker {
-        lanes: Lanes::new(Link::new(nodes.clone(), "stackhand publisher")),
+        outlets: Outlets::new(Link::new(nodes.clone(), "stackhand publisher")),
         consuming: Link::new(nodes, "stackhand consumer"),
         credits: Mutex::default(),
     }))))
@@ -50,7 +50,7 @@ pub(crate) fn backend(settings: Settings) -> Result<Arc<dyn Backend>, Error> {
 struct Amqp(Arc<Broker>);
 
 struct Broker {
-    lanes: Lanes,
+    outlets: Outlets,
     /// A broker that is short of memory stops reading from a connection that publishes.
     /// Acknowledgements must still reach it, so they have their own.
     consuming: Arc<Link>,
@@ -93,7 +93,7 @@ impl Publisher for Amqp {
         };
         let (body, properties) = (message.body.clone(), wire::properties(message));
         let outgoing = Outgoing { routing_key: routing_key.to_owned(), body, properties };
-        self.0.lanes.publish(exchange, outgoing).await.map(|()| Published::Accepted)
+        self.0.outlets.publish(exchange, outgoing).await.map(|()| Published::Accepted)
     }
 }
 
@@ -112,6 +112,6 @@ impl Backend for Amqp {
     }
 
     async fn close(&self) {
-        tokio::join!(self.0.lanes.close(), self.0.consuming.close());
+        tokio::join!(self.0.outlets.close(), self.0.consuming.close());
     }
 }

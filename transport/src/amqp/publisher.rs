@@ -1,6 +1,6 @@
 //! Publishes with pipelined confirms.
 //!
-//! Each exchange has a *lane*: a channel, and a task that owns it. A missing exchange closes the channel
+//! Each exchange has an *outlet*: a channel, and a task that owns it. A missing exchange closes the channel
 //! that named it, and so fails only the publishes that were bound to fail.
 
 use std::collections::{HashMap, VecDeque};
@@ -22,7 +22,7 @@ use crate::driven::{self, Answer};
 use crate::{Error, lock, named};
 
 /// Well below the broker's limit on the channels of a connection.
-const MAX_LANES: usize = 256;
+const MAX_OUTLETS: usize = 256;
 /// Routes to the queue that the routing key names.
 pub(super) const DEFAULT_EXCHANGE: &str = "";
 
@@ -33,38 +33,38 @@ pub(super) struct Outgoing {
     pub(super) properties: BasicProperties,
 }
 
-type Job = (Outgoing, Answer<()>);
+type Queued = (Outgoing, Answer<()>);
 
-pub(super) struct Lanes {
+pub(super) struct Outlets {
     link: Arc<Link>,
-    by_exchange: Mutex<HashMap<String, mpsc::UnboundedSender<Job>>>,
+    by_exchange: Mutex<HashMap<String, mpsc::UnboundedSender<Queued>>>,
 }
 
-impl Lanes {
+impl Outlets {
     pub(super) fn new(link: Arc<Link>) -> Self {
         Self { link, by_exchange: Mutex::default() }
     }
 
     pub(super) async fn publish(&self, exchange: &str, message: Outgoing) -> Result<(), Error> {
         let (answer, answered) = oneshot::channel();
-        self.lane(exchange).send((message, answer)).map_err(|_| driven::closed())?;
+        self.outlet(exchange).send((message, answer)).map_err(|_| driven::closed())?;
         let answer = self.link.wait(answered, "no confirm came; it may be short of memory or disk").await?;
         answer.map_err(|_| driven::closed())?
     }
 
-    fn lane(&self, exchange: &str) -> mpsc::UnboundedSender<Job> {
-        let mut lanes = lock(&self.by_exchange);
-        if let Some(lane) = lanes.get(exchange).filter(|lane| !lane.is_closed()) {
-            return lane.clone();
+    fn outlet(&self, exchange: &str) -> mpsc::UnboundedSender<Queued> {
+        let mut outlets = lock(&self.by_exchange);
+        if let Some(outlet) = outlets.get(exchange).filter(|outlet| !outlet.is_closed()) {
+            return outlet.clone();
         }
-        if lanes.len() >= MAX_LANES {
+        if outlets.len() >= MAX_OUTLETS {
             // Each finishes what it has, then ends.
-            lanes.clear();
+            outlets.clear();
         }
-        let (lane, jobs) = mpsc::unbounded_channel();
-        tokio::spawn(Lane { link: self.link.clone(), exchange: exchange.to_owned(), jobs }.run());
-        lanes.insert(exchange.to_owned(), lane.clone());
-        lane
+        let (outlet, publishes) = mpsc::unbounded_channel();
+        tokio::spawn(Outlet { link: self.link.clone(), exchange: exchange.to_owned(), publishes }.run());
+        outlets.insert(exchange.to_owned(), outlet.clone());
+        outlet
     }
 
     pub(super) async fn close(&self) {
@@ -72,22 +72,22 @@ impl Lanes {
     }
 }
 
-struct Lane {
+struct Outlet {
     link: Arc<Link>,
     exchange: String,
-    jobs: mpsc::UnboundedReceiver<Job>,
+    publishes: mpsc::UnboundedReceiver<Queued>,
 }
 
-impl Lane {
+impl Outlet {
     async fn run(mut self) {
         let mut carried = None;
         loop {
-            let next = if carried.is_some() { carried.take() } else { self.jobs.recv().await };
+            let next = if carried.is_some() { carried.take() } else { self.publishes.recv().await };
             let Some(first) = next else { return };
             match self.open().await {
                 Ok((connection, channel)) => carried = self.serve(&connection, &channel, first).await,
                 Err(error) => {
-                    let waiting = std::iter::from_fn(|| self.jobs.try_recv().ok());
+                    let waiting = std::iter::from_fn(|| self.publishes.try_recv().ok());
                     for (_, answer) in std::iter::once(first).chain(waiting) {
                         let _ = answer.send(Err(error.clone()));
                     }
@@ -112,26 +112,26 @@ impl Lane {
         Ok(())
     }
 
-    /// Publishes until the channel closes or the jobs end. Returns a job that came too late for the channel.
-    async fn serve(&mut self, connection: &Connection, channel: &Channel, first: Job) -> Option<Job> {
+    /// Publishes until the channel closes or the publishes end. Returns a publish that came too late for the channel.
+    async fn serve(&mut self, connection: &Connection, channel: &Channel, first: Queued) -> Option<Queued> {
         let mut unconfirmed = Unconfirmed::default();
         unconfirmed.start(channel, &self.exchange, first).await;
         let carried = loop {
             tokio::select! {
                 biased;
                 verdicts = poll_fn(|cx| unconfirmed.poll(cx)) => self.answer(verdicts),
-                job = self.jobs.recv() => match job {
+                publish = self.publishes.recv() => match publish {
                     // Its caller has given up.
                     Some((_, answer)) if answer.is_closed() => {}
-                    Some(job) if channel.status().connected() => match self.check_unblocked(connection) {
-                        Ok(()) => unconfirmed.start(channel, &self.exchange, job).await,
-                        Err(blocked) => drop(job.1.send(Err(blocked))),
+                    Some(publish) if channel.status().connected() => match self.check_unblocked(connection) {
+                        Ok(()) => unconfirmed.start(channel, &self.exchange, publish).await,
+                        Err(blocked) => drop(publish.1.send(Err(blocked))),
                     },
                     late => break late,
                 },
             }
         };
-        // A connection that is closing has been given up, and new jobs must not wait for its confirms.
+        // A connection that is closing has been given up, and new publishes must not wait for its confirms.
         while !unconfirmed.publishes.is_empty() && !connection.status().closing() {
             let Ok(verdicts) = timeout(TIMEOUT, poll_fn(|cx| unconfirmed.poll(cx))).await else { break };
             self.answer(verdicts);
@@ -194,7 +194,7 @@ struct Unconfirmed {
 }
 
 impl Unconfirmed {
-    async fn start(&mut self, channel: &Channel, exchange: &str, (message, answer): Job) {
+    async fn start(&mut self, channel: &Channel, exchange: &str, (message, answer): Queued) {
         let Outgoing { routing_key, body, properties } = message;
         let (channel, payload) = (channel.clone(), body.clone());
         let (exchange, key) = (exchange.into(), routing_key.as_str().into());

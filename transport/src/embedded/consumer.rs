@@ -7,7 +7,7 @@ use super::Broker;
 use super::queue::{Queue, Stored};
 use crate::driven::{self, Health};
 use crate::named::Topology;
-use crate::window::{Slot, Window};
+use crate::window::{Place, Window};
 use crate::{Consumer, Delivery, Error, Settle, dead_letter, lock};
 
 pub(super) struct EmbeddedConsumer {
@@ -45,9 +45,9 @@ impl Consumer for EmbeddedConsumer {
 
     async fn receive(&mut self, max: usize) -> Result<Vec<Delivery>, Error> {
         let queue = self.declare();
-        let slots = self.window.reserve(max).await;
-        let messages = queue.take(slots.len()).await;
-        Ok(messages.into_iter().zip(slots).map(|(message, slot)| deliver(&queue, message, slot)).collect())
+        let places = self.window.reserve(max).await;
+        let messages = queue.take(places.len()).await;
+        Ok(messages.into_iter().zip(places).map(|(message, place)| deliver(&queue, message, place)).collect())
     }
 
     /// Nothing is ever fetched ahead.
@@ -58,9 +58,9 @@ impl Consumer for EmbeddedConsumer {
     }
 }
 
-fn deliver(queue: &Arc<Queue>, message: Stored, slot: Slot) -> Delivery {
+fn deliver(queue: &Arc<Queue>, message: Stored, place: Place) -> Delivery {
     let Stored { body, attributes, earlier_deliveries, dead_letter_reason } = message.clone();
-    let taken = Taken { queue: queue.clone(), message: Some(message), slot: Some(slot) };
+    let taken = Taken { queue: queue.clone(), message: Some(message), place: Some(place) };
     let mut delivery = Delivery::new(body, attributes, earlier_deliveries, Box::new(taken));
     delivery.dead_letter_reason = dead_letter_reason;
     delivery
@@ -70,7 +70,7 @@ struct Taken {
     queue: Arc<Queue>,
     /// Goes back to the queue if it is still here when this is dropped.
     message: Option<Stored>,
-    slot: Option<Slot>,
+    place: Option<Place>,
 }
 
 #[async_trait]
@@ -92,7 +92,7 @@ impl Settle for Taken {
     }
 
     fn set_aside(&mut self) {
-        self.slot = None;
+        self.place = None;
     }
 }
 

@@ -13,10 +13,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{BatchLimits, Batcher, Contents, Hidden, Leased, LeasedQueue};
 use crate::driven::{self, Answer};
-use crate::window::Slot;
+use crate::window::Place;
 use crate::{Delivery, Error, Settle, dead_letter};
 
-/// How long a delete waits to share a batch. The reply has been sent by then, so this delays only a slot.
+/// How long a delete waits to share a batch. The reply has been sent by then, so this delays only a place.
 const DELETE_LINGER: Duration = Duration::from_millis(100);
 const HIDE_LINGER: Duration = Duration::from_millis(10);
 
@@ -72,7 +72,7 @@ pub(super) struct Held {
     earlier_deliveries: u32,
     dead_letter_reason: Option<String>,
     orders: Option<oneshot::Sender<Order>>,
-    slot: Option<Slot>,
+    place: Option<Place>,
 }
 
 impl Held {
@@ -80,11 +80,11 @@ impl Held {
         let Leased { handle, contents, earlier_deliveries, dead_letter_reason } = message;
         let (orders, order) = oneshot::channel();
         tokio::spawn(keep(leases.clone(), handle, lease, order));
-        Self { leases, contents, earlier_deliveries, dead_letter_reason, orders: Some(orders), slot: None }
+        Self { leases, contents, earlier_deliveries, dead_letter_reason, orders: Some(orders), place: None }
     }
 
-    pub(super) fn deliver(mut self, slot: Slot) -> Delivery {
-        self.slot = Some(slot);
+    pub(super) fn deliver(mut self, place: Place) -> Delivery {
+        self.place = Some(place);
         let (Contents { body, attributes }, reason) = (self.contents.clone(), self.dead_letter_reason.take());
         let mut delivery = Delivery::new(body, attributes, self.earlier_deliveries, Box::new(self));
         delivery.dead_letter_reason = reason;
@@ -152,7 +152,7 @@ impl Settle for Held {
     }
 
     fn set_aside(&mut self) {
-        self.slot = None;
+        self.place = None;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Consuming from a queue that hides a received message for a while, as SQS and MNS do.
 //!
 //! A back end supplies the calls of [`LeasedQueue`]. This module decides when to make them: it polls for
-//! free slots only, renews each lease from receipt to settlement, and gathers calls into batches.
+//! free places only, renews each lease from receipt to settlement, and gathers calls into batches.
 
 mod batch;
 mod lease;

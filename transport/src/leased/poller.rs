@@ -13,12 +13,12 @@ use tokio_util::task::TaskTracker;
 use super::LeasedQueue;
 use super::lease::{Held, Leases};
 use crate::driven::{self, Ask, Caller, Driver};
-use crate::window::{Slot, Window};
+use crate::window::{Place, Window};
 use crate::{Delivery, Error};
 
 /// How many polls run at once, when there is a backlog and room for it.
 const MAX_POLLS: usize = 8;
-/// With a backlog, how long a poll waits for enough free slots to fill a batch.
+/// With a backlog, how long a poll waits for enough free places to fill a batch.
 const GATHER: Duration = Duration::from_millis(100);
 /// Keeps a server that does not hold long polls from being asked in a hot loop.
 const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(250);
@@ -44,23 +44,23 @@ impl Poller {
     }
 
     /// The caller has room for `max`, and for one more with each message that it settles meanwhile.
-    async fn reserve(&self, max: usize, backlog: bool) -> Vec<Slot> {
-        let mut slots = self.window.reserve(usize::MAX).await;
-        let _not_asked_for = slots.split_off(slots.len().min(max).min(self.batch));
+    async fn reserve(&self, max: usize, backlog: bool) -> Vec<Place> {
+        let mut places = self.window.reserve(usize::MAX).await;
+        let _not_asked_for = places.split_off(places.len().min(max).min(self.batch));
         let deadline = Instant::now() + GATHER;
-        while backlog && slots.len() < self.batch {
-            let Ok(freed) = timeout_at(deadline, self.window.reserve(self.batch - slots.len())).await else {
+        while backlog && places.len() < self.batch {
+            let Ok(freed) = timeout_at(deadline, self.window.reserve(self.batch - places.len())).await else {
                 break;
             };
-            slots.extend(freed);
+            places.extend(freed);
         }
-        slots
+        places
     }
 
     /// The call runs in a task of its own. Cutting it off would leave messages hidden for a whole lease;
     /// this way, if the future is dropped, they are released.
-    async fn poll(&self, slots: Vec<Slot>, lease: Duration) -> Polled {
-        let (leases, max, started) = (self.leases.clone(), slots.len(), Instant::now());
+    async fn poll(&self, places: Vec<Place>, lease: Duration) -> Polled {
+        let (leases, max, started) = (self.leases.clone(), places.len(), Instant::now());
         let call = tokio::spawn(async move {
             let messages = leases.queue.receive(max, lease).await?;
             Ok(messages.into_iter().map(|message| Held::new(leases.clone(), message, lease)).collect())
@@ -70,7 +70,7 @@ impl Poller {
             sleep_until(started + SHORTEST_EMPTY_POLL).await;
         }
         let is_full = held.len() >= max;
-        Ok((held.into_iter().zip(slots).map(|(message, slot)| message.deliver(slot)).collect(), is_full))
+        Ok((held.into_iter().zip(places).map(|(message, place)| message.deliver(place)).collect(), is_full))
     }
 }
 
@@ -84,7 +84,7 @@ impl Driver for Poller {
     }
 
     async fn serve(&self, mut lease: Duration, caller: &mut Caller) -> Result<(), Error> {
-        let mut reserving = FuturesUnordered::<BoxFuture<'_, Vec<Slot>>>::new();
+        let mut reserving = FuturesUnordered::<BoxFuture<'_, Vec<Place>>>::new();
         let mut polls = FuturesUnordered::<BoxFuture<'_, Polled>>::new();
         let mut fetched: Vec<Delivery> = Vec::new();
         let (mut backlog, mut paused, mut contact) = (false, false, Instant::now());
@@ -102,9 +102,9 @@ impl Driver for Poller {
                 reserving.clear();
             }
             tokio::select! {
-                Some(slots) = reserving.next() => {
+                Some(places) = reserving.next() => {
                     asked = Instant::now();
-                    polls.push(Box::pin(self.poll(slots, lease)));
+                    polls.push(Box::pin(self.poll(places, lease)));
                 }
                 () = sleep_until(asked + REFUSAL_TIME), if caller.is_barred && !polls.is_empty() => caller.admitted(),
                 Some(polled) = polls.next() => {

@@ -15,7 +15,7 @@ use stackhand_ledger::{Claim, Decision, Event, Key};
 use stackhand_protocol::{Clock, LocalTime};
 use stackhand_store::ledger::Ledger;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub(super) struct Lease<'a> {
     clock: Clock,
@@ -62,20 +62,6 @@ impl<'a> Lease<'a> {
                     pending::<()>().await;
                 }
             }
-        }
-    }
-
-    /// Returns once the call has run for `limit`. The time for which it was suspended does not count.
-    pub(super) async fn after_running_for(&self, limit: Option<Duration>) {
-        let Some(mut left) = limit else { return pending().await };
-        let mut term = self.term.subscribe();
-        loop {
-            let resumed_at = Instant::now();
-            if timeout(left, term.wait_for(|term| term.is_suspended)).await.is_err() {
-                return;
-            }
-            left = left.saturating_sub(resumed_at.elapsed());
-            let _ = term.wait_for(|term| !term.is_suspended).await;
         }
     }
 

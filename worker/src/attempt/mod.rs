@@ -78,7 +78,7 @@ impl Attempts {
                 Err(error) => Stop::Returned(Outcome::failed(describe_panic(error))),
             },
             () = sleep_until(answer_by) => Stop::TimedOut(None),
-            () = lease.after_running_for(own_limit) => Stop::TimedOut(own_limit),
+            () = control.after_running_for(own_limit.unwrap_or_default()), if own_limit.is_some() => Stop::TimedOut(own_limit),
             why = lease.keep(&self.ledger, key, route.can_be_suspended) => Stop::HandedBack(why),
             () = self.halting.cancelled() => Stop::HandedBack(WORKER_STOPPED),
         };

@@ -1,12 +1,13 @@
 //! Takes one message from its delivery to its settlement.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use stackhand_ledger::{Arrival, Key, Outgoing};
 use stackhand_protocol::{Deadline, Request, Subject, Timestamp, gate};
 use stackhand_transport::{Attributes, Delivery};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::Instrument;
 
 use super::Intake;
@@ -38,7 +39,7 @@ impl Message {
     pub(super) async fn start(self: Box<Self>, order: &mut AdmissionOrder) {
         let scheduler = self.intake.scheduler.clone();
         let jobs = &scheduler.lifecycle.jobs;
-        let (arrival, request) = match self.intake.read(self.index, &self.delivery) {
+        let (mut arrival, request) = match self.intake.read(self.index, &self.delivery) {
             Reading::Valid(arrival, request) => (arrival, Ok(request)),
             Reading::Invalid(arrival, why) => (arrival, Err(why)),
             Reading::Unanswerable(subject, why) => {
@@ -49,15 +50,15 @@ impl Message {
                 return drop(jobs.spawn(work.instrument(span)));
             }
         };
-        let slot = if request.is_ok() { scheduler.slot_for(&arrival).await } else { None };
+        let slot = if request.is_ok() { scheduler.slot_for(&mut arrival).await } else { None };
         let (key, span) = (Key::of(&arrival.subject), request_span(&arrival.subject.request_id));
         // A request that waits is read again when its time comes, so its parsed form need not be kept.
         let request = request.map(|request| slot.is_some().then_some(request));
         let job = Job::new(scheduler.clone(), key, slot);
-        jobs.spawn(self.handle(job, order.ticket(key), arrival, request).instrument(span));
+        jobs.spawn(self.handle(job, order.ticket(key), Arc::new(arrival), request).instrument(span));
     }
 
-    /// In place of a `request`, there may be why it cannot be read.
+    /// `request` is an `Err` with the reason if the message is invalid.
     async fn handle(
         mut self: Box<Self>,
         mut job: Job,
@@ -68,17 +69,30 @@ impl Message {
         let (request, unreadable) = request.map_or_else(|why| (None, Some(why)), |request| (request, None));
         let ending = match ticket.turn().await {
             None => Ending::Abandoned,
-            admitted => job.admit(arrival.clone(), request, admitted).await,
+            admitted => {
+                let (is_quick, reply_is_slow) = oneshot::channel::<()>();
+                job.hold_unless_reply_is_slow(is_quick);
+                let make_room = async {
+                    let _ = reply_is_slow.await;
+                    self.delivery.set_aside();
+                    pending().await
+                };
+                tokio::select! {
+                    biased;
+                    ending = job.admit(arrival.clone(), request, admitted) => ending,
+                    never = make_room => never,
+                }
+            }
         };
         let (poison, is_durable) = (job.leave_slot(), self.intake.scheduler.ledger.is_durable());
         let undelivered = match ending {
             Ending::Abandoned => return self.release().await,
             Ending::Refused(error) => return Box::pin(self.refuse(&arrival, error.to_string())).await,
             // The store has the request in hand, and `ops resend` can send its reply again.
-            Ending::Finished { .. } | Ending::Parked if is_durable => None,
+            Ending::Finished { .. } | Ending::LeftInLedger if is_durable => None,
             Ending::Finished { undelivered } => undelivered,
             // A ledger in memory dies with the process, so the broker keeps the message meanwhile.
-            Ending::Parked => {
+            Ending::LeftInLedger => {
                 self.delivery.set_aside();
                 let released = self.intake.scheduler.ledger.released(job.key());
                 match self.intake.scheduler.lifecycle.halting.run_until_cancelled(released).await {

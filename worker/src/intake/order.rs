@@ -12,7 +12,7 @@ const FEWEST_TO_TIDY: usize = 64;
 
 #[derive(Default)]
 pub(super) struct AdmissionOrder {
-    /// By resource, what tells that its latest message is admitted.
+    /// For each resource, a signal that fires when its latest message is admitted.
     latest: HashMap<u128, oneshot::Receiver<()>>,
     tidy_at: usize,
 }

@@ -15,9 +15,9 @@ use crate::settings::ReplyTo;
 const HEAVY_FROM: usize = 256 << 10;
 
 pub(super) enum Reading {
-    Valid(Arc<Arrival>, Arc<Request>),
+    Valid(Arrival, Arc<Request>),
     /// Not a valid request, but it has its ids and a URL, and can be told so.
-    Invalid(Arc<Arrival>, String),
+    Invalid(Arrival, String),
     Unanswerable(Option<Box<Subject>>, String),
 }
 
@@ -41,7 +41,7 @@ impl Intake {
                     let lost_before =
                         if self.scheduler.ledger.is_durable() { 0 } else { delivery.earlier_deliveries };
                     let arrival = self.arrival(index, &request, url, attributes, delivery.body.clone());
-                    Reading::Valid(Arc::new(Arrival { lost_before, ..arrival }), Arc::new(request))
+                    Reading::Valid(Arrival { lost_before, ..arrival }, Arc::new(request))
                 }
                 Err(why) => Reading::Unanswerable(Some(Box::new(request.subject().clone())), why),
             },
@@ -55,7 +55,7 @@ impl Intake {
                         // The dead letter keeps the body, which may be far over the limit.
                         let refusal = Some(format!("The request cannot be read: {why}"));
                         let arrival = self.bare_arrival(index, subject, url, attributes);
-                        Reading::Invalid(Arc::new(Arrival { refusal, ..arrival }), why)
+                        Reading::Invalid(Arrival { refusal, ..arrival }, why)
                     }
                     Err(why) => Reading::Unanswerable(Some(Box::new(subject)), why),
                 }
@@ -115,10 +115,10 @@ impl Intake {
 }
 
 /// The memory that a call takes: its text in the message, the request and the handler's event, and where
-/// the handler parses it, the parsed form and one copy of that.
+/// the handler parses it, the parsed form and one copy of that. It is rounded up, so that lanes stay few.
 fn weight(request: &Request, is_parsed: bool) -> usize {
     let (text, parsed) = request.fields().memory();
     Some(3 * text + if is_parsed { 2 * parsed } else { 0 })
         .filter(|weight| *weight >= HEAVY_FROM)
-        .unwrap_or(0)
+        .map_or(0, usize::next_power_of_two)
 }

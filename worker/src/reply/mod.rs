@@ -3,6 +3,7 @@
 mod allow_list;
 mod dead_letters;
 mod http;
+mod slow_hosts;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -10,15 +11,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use stackhand_ledger::{Outgoing, SendResult};
 use stackhand_protocol::{Backoff, ResponseUrl};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use url::Url;
 
 pub(crate) use self::allow_list::AllowList;
 pub(crate) use self::dead_letters::{DeadLetters, note_dead_letter};
 pub(crate) use self::http::{Http, Post};
+use self::slow_hosts::SlowHosts;
 use crate::metrics;
 
-/// Tries that keep the slot. Later ones are scheduled by the ledger, and hold none.
+/// A reply that has taken this long no longer counts against what other requests need.
+pub(crate) const SLOW_REPLY: Duration = Duration::from_millis(500);
+/// Tries in a row. Later ones are scheduled by the ledger.
 const QUICK_TRIES: usize = 4;
 const QUICK_TRIES_END: Duration = Duration::from_secs(3);
 const LONGEST_TRY: Duration = Duration::from_secs(10);
@@ -29,13 +33,18 @@ pub(crate) static SYNC_CALLER: LazyLock<Url> =
     LazyLock::new(|| Url::parse("http://sync-caller.invalid").expect("it is a URL"));
 
 pub(crate) struct Replier {
-    pub(crate) post: Box<dyn Post>,
+    post: Box<dyn Post>,
     pub(crate) allow_list: AllowList,
+    slow_hosts: SlowHosts,
 }
 
 impl Replier {
+    pub(crate) fn new(post: Box<dyn Post>, allow_list: AllowList) -> Self {
+        Self { post, allow_list, slow_hosts: SlowHosts::default() }
+    }
+
     pub(crate) async fn send(&self, outgoing: &Outgoing, url: &ResponseUrl) -> SendResult {
-        // The host settles nearly every case, and unlike an origin it is not copied.
+        // Compare hosts first, since `origin` allocates.
         if url.expose().host_str() == SYNC_CALLER.host_str() && url.expose().origin() == SYNC_CALLER.origin()
         {
             return SendResult::Delivered;
@@ -53,8 +62,13 @@ impl Replier {
         let (began, mut tries) = (Instant::now(), 0);
         loop {
             tries += 1;
-            let result = self.post.post(outgoing.subject.dialect, url, body.clone(), patience).await;
-            let is_last = tries == QUICK_TRIES || began.elapsed() > QUICK_TRIES_END;
+            let is_crowded = self.slow_hosts.is_full(url);
+            let result = if is_crowded {
+                SendResult::Failed(format!("{url} has left too many other replies unanswered"))
+            } else {
+                self.try_once(outgoing, url, body.clone(), patience).await
+            };
+            let is_last = is_crowded || tries == QUICK_TRIES || began.elapsed() > QUICK_TRIES_END;
             match &result {
                 SendResult::Delivered => metrics::reply("delivered"),
                 SendResult::Failed(error) if !(is_late && is_last) => {
@@ -73,5 +87,20 @@ impl Replier {
             }
             return result;
         }
+    }
+
+    async fn try_once(
+        &self,
+        outgoing: &Outgoing,
+        url: &ResponseUrl,
+        body: Bytes,
+        patience: Duration,
+    ) -> SendResult {
+        let mut post = self.post.post(outgoing.subject.dialect, url, body, patience);
+        if let Ok(result) = timeout(SLOW_REPLY, &mut post).await {
+            return result;
+        }
+        let _counted = self.slow_hosts.count(url);
+        post.await
     }
 }

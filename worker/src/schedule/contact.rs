@@ -2,9 +2,10 @@
 //!
 //! When the store returns, every lease in it has lapsed, though their workers live and are about to renew.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use stackhand_protocol::lock;
 use tokio::time::Instant;
 
 pub(super) struct Contact {
@@ -47,7 +48,7 @@ impl Contact {
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

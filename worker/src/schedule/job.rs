@@ -1,5 +1,6 @@
 //! Does what the ledger decides for one request, for as long as it has something for this worker.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use uuid::Uuid;
 use super::{Scheduler, Slot, call_limit};
 use crate::attempt::Attempt;
 use crate::metrics;
+use crate::reply::SLOW_REPLY;
 
 const ISOLATION_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -23,8 +25,8 @@ pub(crate) enum Ending {
     Finished {
         undelivered: Option<String>,
     },
-    /// The ledger has the request in hand.
-    Parked,
+    /// The request is recorded, and a sweep will find it when it is due.
+    LeftInLedger,
     /// The worker is stopping or cannot reach the ledger, so the message must go back.
     Abandoned,
     /// The ledger will never take the request, as when its row cannot be read.
@@ -37,6 +39,8 @@ pub(crate) struct Job {
     claim: Claim,
     slot: Option<Slot>,
     isolation: Option<OwnedSemaphorePermit>,
+    /// Let go with the slot when a reply is slow.
+    held: Option<Box<dyn Send + Sync>>,
     /// Why the message must be dead-lettered, where no store has done that.
     dead_letter: Option<String>,
     /// The news that the reply has arrived, which the ledger has yet to get.
@@ -57,11 +61,16 @@ impl Job {
             process_died: false,
             output: None,
         };
-        Self { scheduler, key, claim, slot, isolation: None, dead_letter: None, unreported: None }
+        Self { scheduler, key, claim, slot, isolation: None, held: None, dead_letter: None, unreported: None }
     }
 
     pub(crate) fn key(&self) -> Key {
         self.key
+    }
+
+    /// Keeps `room` until the job ends or its reply is slow, so that a silent engine holds up no other.
+    pub(crate) fn hold_unless_reply_is_slow(&mut self, room: impl Send + Sync + 'static) {
+        self.held = Some(Box::new(room));
     }
 
     /// `decided` is told once the ledger has the request. [`conclude`](Self::conclude) must follow.
@@ -79,8 +88,8 @@ impl Job {
         if let Ending::Refused(error) =
             self.drive(Event::Resume(self.claim.clone()), None, Some(decided)).await
         {
-            tracing::error!(%error, "the request is set aside");
-            let _ = self.scheduler.ledger.set_aside(self.key).await;
+            tracing::error!(%error, "the request is quarantined");
+            let _ = self.scheduler.ledger.quarantine(self.key).await;
         }
         self.conclude().await;
     }
@@ -127,12 +136,12 @@ impl Job {
                     Some(Event::Resume(self.claim.clone()))
                 }
                 Decision::Wait(_) if is_handing_back => None,
-                Decision::Wait(_) | Decision::Noted | Decision::Overruled => return Ending::Parked,
+                Decision::Wait(_) | Decision::Noted | Decision::Overruled => return Ending::LeftInLedger,
                 Decision::Finished { undelivered } => return Ending::Finished { undelivered },
                 Decision::Unknown => None,
             };
             let Some(next) = next else { return Ending::Abandoned };
-            if next.is_delivery() && self.scheduler.ledger.is_durable() {
+            if next.is_reply_arrival() && self.scheduler.ledger.is_durable() {
                 self.unreported = Some(next);
                 return Ending::Finished { undelivered: None };
             }
@@ -157,10 +166,10 @@ impl Job {
             let asked_at = attempts.clock.now();
             match ledger.apply(self.key, event.clone()).await {
                 Ok(decision) => return Ok((decision, asked_at)),
-                Err(error @ (Error::Unreadable(_) | Error::Rejected(_))) if is_bid => {
+                Err(error) if error.is_permanent() && is_bid => {
                     return Err(Ending::Refused(error));
                 }
-                Err(error @ (Error::Unreadable(_) | Error::Rejected(_))) => {
+                Err(error) if error.is_permanent() => {
                     tracing::error!(%error, "the ledger does not take the call's result");
                     return Err(Ending::Abandoned);
                 }
@@ -181,7 +190,7 @@ impl Job {
         };
         let event = match request {
             Ok(request) => self.call(request, grant, asked_at).await,
-            Err(error @ Error::Unreadable(_)) => {
+            Err(error) if error.is_permanent() => {
                 Event::Finish(self.claim.clone(), Arc::new(Outcome::failed(format!("Not run: {error}"))))
             }
             Err(_) => Event::HandBack(self.claim.clone(), "the worker could not load the request"),
@@ -191,7 +200,8 @@ impl Job {
     }
 
     async fn call(&self, request: Arc<Request>, grant: Box<Grant>, asked_at: LocalTime) -> Event {
-        let (Scheduler { attempts, lifecycle, router, .. }, claim) = (&*self.scheduler, &self.claim);
+        let (Scheduler { attempts, call_times, lifecycle, router, .. }, claim) =
+            (&*self.scheduler, &self.claim);
         let Some(slot) = self.slot.as_ref().filter(|_| claim.room != Room::None) else {
             return Event::Postpone(claim.clone());
         };
@@ -210,7 +220,15 @@ impl Job {
         let address = Address::of(&request);
         let is_its_lane = address.as_str() == slot.need.lane.address;
         let route = if is_its_lane { slot.need.route.clone() } else { router.route(&address).await };
-        attempts.run(Attempt { key: self.key, claim, route, request, grant, asked_at }).await
+        let began = Instant::now();
+        let event = attempts.run(Attempt { key: self.key, claim, route, request, grant, asked_at }).await;
+        match event {
+            Event::Finish(..) => call_times.note(&slot.need.lane.address, began.elapsed()),
+            // It would have taken longer, by how much is not known.
+            Event::RanOutOfTime(_) => call_times.note(&slot.need.lane.address, began.elapsed() * 2),
+            _ => {}
+        }
+        event
     }
 
     async fn load_request(&self, grant: &Grant) -> Result<Arc<Request>, Error> {
@@ -241,8 +259,17 @@ impl Job {
         if outgoing.is_new {
             note_outcome(outgoing);
         }
-        let results =
-            join_all(outgoing.urls.iter().map(|url| self.scheduler.replier.send(outgoing, url))).await;
+        let results = {
+            let replier = &self.scheduler.replier;
+            let mut sends = pin!(join_all(outgoing.urls.iter().map(|url| replier.send(outgoing, url))));
+            match timeout(SLOW_REPLY, &mut sends).await {
+                Ok(results) => results,
+                Err(_) => {
+                    (self.slot, self.held) = (None, None);
+                    sends.await
+                }
+            }
+        };
         if let Some(reason) = &outgoing.dead_letter {
             Box::pin(self.give_up_on_message(outgoing, reason)).await.ok()?;
         }

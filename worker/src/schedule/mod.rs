@@ -4,6 +4,7 @@
 //! which finds what has come due in the ledger. Either way it runs only with one of the `slots`.
 
 mod call_limit;
+mod call_times;
 mod contact;
 mod job;
 mod peers;
@@ -13,16 +14,17 @@ mod sweeper;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stackhand_handlers::{Address, Router};
+use stackhand_handlers::Router;
 use stackhand_ledger::Arrival;
 use stackhand_protocol::{Clock, Limits};
 use stackhand_store::ledger::{Lane, Ledger};
 use stackhand_store::{HandlerView, Store};
 use tokio::sync::{Semaphore, watch};
 
+use self::call_times::CallTimes;
 use self::contact::Contact;
 pub(crate) use self::job::{Ending, Job};
-use self::peers::Peers;
+use self::peers::{PeerHandler, Peers};
 use self::slots::{Need, Slot, Slots};
 use crate::Settings;
 use crate::attempt::Attempts;
@@ -51,6 +53,7 @@ pub(crate) struct Scheduler {
     lease: Duration,
     max_attempts: u32,
     attempts: Attempts,
+    call_times: CallTimes,
     contact: Contact,
     peers: Option<Peers>,
     /// The one place for a request that may be killing workers.
@@ -75,7 +78,7 @@ impl Scheduler {
     ) -> Self {
         let (lifecycle, view) = (Lifecycle::default(), HandlerView::new(ledger.clone(), store.clone()));
         let memory = MEMORY_IN_REQUESTS.saturating_mul(limits.request_size.max(1 << 20));
-        // A crash costs every claimed request an attempt, so claiming ahead takes attempts to spare.
+        // A crash costs each claimed request an attempt, so claim ahead only if there are attempts to spare.
         let may_claim_ahead = settings.max_attempts > 2;
         Self {
             queues: settings.queues.iter().map(|queue| queue.queue.to_string()).collect(),
@@ -86,6 +89,7 @@ impl Scheduler {
             lease: settings.lease,
             max_attempts: settings.max_attempts as u32,
             attempts: Attempts { ledger: ledger.clone(), view, clock, halting: lifecycle.halting.clone() },
+            call_times: CallTimes::default(),
             contact: Contact::new(settings.lease),
             peers: store.map(Peers::new),
             isolation: Arc::new(Semaphore::new(1)),
@@ -99,23 +103,28 @@ impl Scheduler {
     }
 
     /// A slot for a request that has just arrived. Without one, it waits in the ledger.
-    pub(crate) async fn slot_for(&self, arrival: &Arrival) -> Option<Slot> {
+    ///
+    /// If only another worker has its handler, `arrival` gets that handler's `deadline`.
+    pub(crate) async fn slot_for(&self, arrival: &mut Arrival) -> Option<Slot> {
         let address = arrival.address.as_ref().unwrap_or(&arrival.subject.resource_type).clone();
-        let need = self.need(Lane { queue: arrival.queue.clone(), address }, arrival.weight).await?;
-        self.slots.for_arrival(&need).await
-    }
-
-    /// What a request of `lane` takes to run here, or `None` if it is left to a worker that has its handler.
-    async fn need(&self, lane: Lane, weight: usize) -> Option<Need> {
-        let address = Address::from(lane.address.as_str());
-        let lacks_handler =
-            address.resource_type().is_some_and(|name| self.router.configured(name).is_none());
-        // Just after an outage every heartbeat is old, as every lease is.
-        if let (true, Some(peers)) = (lacks_handler, &self.peers)
-            && (!self.contact.may_take_over() || Box::pin(peers.one_serves(&lane)).await)
-        {
+        let lane = Lane { queue: arrival.queue.clone(), address, weight: arrival.weight };
+        if let Some(handler) = self.handler_elsewhere(&lane).await {
+            arrival.hints.handler = handler.deadline;
             return None;
         }
-        Some(Need { route: self.router.route(&address).await, lane, weight })
+        self.slots.for_arrival(&self.need(lane).await).await
+    }
+
+    /// What a request of `lane` takes to run here.
+    async fn need(&self, lane: Lane) -> Need {
+        Need { route: self.router.route(&lane.address.as_str().into()).await, lane }
+    }
+
+    /// The handler of another worker, to which `lane` is left because this worker has none for it.
+    async fn handler_elsewhere(&self, lane: &Lane) -> Option<PeerHandler> {
+        let peers = self.peers.as_ref().filter(|_| !self.router.serves(&lane.address))?;
+        let found = Box::pin(peers.handler_for(lane)).await;
+        // Heartbeats are stale just after an outage, so then assume that a peer has the handler.
+        found.or_else(|| (!self.contact.may_take_over()).then(PeerHandler::default))
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use stackhand_handlers::{Address, generality, matches};
 use stackhand_store::Store;
-use stackhand_store::insight::LiveWorker;
+use stackhand_store::heartbeats::{Heartbeat, LiveWorker};
 use stackhand_store::ledger::Lane;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -15,30 +16,39 @@ pub(crate) struct Peers {
     known: Mutex<Option<(Instant, Vec<LiveWorker>)>>,
 }
 
+#[derive(Default)]
+pub(super) struct PeerHandler {
+    pub(super) deadline: Option<Duration>,
+}
+
 impl Peers {
     pub(crate) fn new(store: Store) -> Self {
         Self { store, known: Mutex::default() }
     }
 
-    /// A no fails the request, so it never comes from the cache, nor from a store that does not answer.
-    pub(super) async fn one_serves(&self, lane: &Lane) -> bool {
-        let serves = |LiveWorker { heartbeat, .. }: &LiveWorker| {
-            !heartbeat.is_stopping
-                && heartbeat.queues.iter().any(|queue| queue.token == lane.queue)
-                && heartbeat
-                    .handlers
-                    .iter()
-                    .any(|pattern| stackhand_handlers::matches(pattern, &lane.address))
-        };
+    /// `None` fails the request, so it is given only after a fresh read that succeeded.
+    pub(super) async fn handler_for(&self, lane: &Lane) -> Option<PeerHandler> {
+        let find =
+            |workers: &[LiveWorker]| workers.iter().find_map(|worker| handler_of(&worker.heartbeat, lane));
         let mut known = self.known.lock().await;
-        if known
-            .as_ref()
-            .is_some_and(|(at, workers)| at.elapsed() < TRUSTED_FOR && workers.iter().any(serves))
+        if let Some(found) =
+            known.as_ref().filter(|(at, _)| at.elapsed() < TRUSTED_FOR).and_then(|(_, workers)| find(workers))
         {
-            return true;
+            return Some(found);
         }
         let read = async { self.store.roster(self.store.now().await?).await };
-        let Ok(workers) = read.await else { return true };
-        known.insert((Instant::now(), workers)).1.iter().any(serves)
+        let Ok(workers) = read.await else { return Some(PeerHandler::default()) };
+        find(&known.insert((Instant::now(), workers)).1)
     }
+}
+
+/// A worker that has stopped counts for as long as one that has crashed, since it may only be restarting.
+fn handler_of(worker: &Heartbeat, lane: &Lane) -> Option<PeerHandler> {
+    worker.queues.iter().find(|queue| queue.token == lane.queue)?;
+    if Address::is_hosted(&lane.address) {
+        return worker.runs_hosted_code.then(PeerHandler::default);
+    }
+    let matching = worker.handlers.iter().filter(|pattern| matches(pattern, &lane.address));
+    let pattern = matching.min_by_key(|pattern| generality(pattern))?;
+    Some(PeerHandler { deadline: worker.deadlines.get(pattern).copied() })
 }

@@ -6,22 +6,23 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use stackhand_handlers::{Address, Route};
+use stackhand_protocol::lock;
 use stackhand_store::ledger::Lane;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::call_limit::{CallLimit, ClaimPermit};
 
-/// A request that goes through the ledger's schedule costs a commit and a read more. So where slots turn
-/// over quickly, a message waits for one. Each message earns this much waiting, and so does each slot that
-/// comes free. Waiting spends both, so at least 1,000 messages a second get in, and slow calls hold up none.
+/// Going through the ledger's schedule costs a commit and a read more, so a message waits briefly for a slot. Each
+/// arrival adds this much to one budget, and each freed slot to another. Waiting spends both. So at least 1,000
+/// messages a second are admitted, and no message waits while calls are slow.
 const WAIT_EARNED: Duration = Duration::from_millis(1);
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
-/// A timer cannot keep to less.
+/// A timer is not accurate below this.
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 
 pub(crate) struct Slots {
@@ -41,10 +42,12 @@ struct State {
     call_limits: HashMap<Arc<str>, Arc<CallLimit>>,
     /// What requests in the ledger wait for. No arrival may take it.
     wanted: HashSet<Scarce>,
+    /// The lane that has waited longest for memory. What it needs is kept free, or lighter ones would pass it for ever.
+    first_for_memory: Option<Lane>,
     /// When each waiting lane last got a slot, by `served`'s count. It settles ties.
     served_at: HashMap<Lane, u64>,
     served: u64,
-    /// The waiting that messages have earned, and that freed slots have.
+    /// The two budgets for waiting: from arrivals, and from freed slots.
     patience: [Duration; 2],
 }
 
@@ -60,8 +63,6 @@ enum Scarce {
 pub(crate) struct Need {
     pub(crate) lane: Lane,
     pub(crate) route: Arc<Route>,
-    /// See [`Entry::weight`](stackhand_ledger::Entry::weight).
-    pub(crate) weight: usize,
 }
 
 /// The room to run one request and to send its reply. It is free again when this is dropped.
@@ -82,6 +83,7 @@ impl Slots {
             running,
             call_limits,
             wanted,
+            first_for_memory: None,
             served_at,
             served: 0,
             patience,
@@ -91,7 +93,7 @@ impl Slots {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub(crate) fn in_use(&self) -> usize {
@@ -153,6 +155,7 @@ impl Slots {
         };
         let mut in_line: BTreeSet<_> = (0..backlog.len()).map(|index| standing(&state, index)).collect();
         state.wanted.clear();
+        state.first_for_memory.take_if(|first| backlog.iter().all(|(need, _)| need.lane != *first));
         while let Some((_, mut served_at, index)) = in_line.pop_first() {
             let (need, requests) = &backlog[index];
             let taken = self.take(&mut state, need).map(|slot| shares[index].push(slot));
@@ -161,6 +164,11 @@ impl Slots {
                 served_at = state.served;
             }
             state.served_at.insert(need.lane.clone(), served_at);
+            if taken == Err(Scarce::Memory) {
+                state.first_for_memory.get_or_insert_with(|| need.lane.clone());
+            } else {
+                state.first_for_memory.take_if(|first| *first == need.lane);
+            }
             match taken {
                 Ok(()) if shares[index].len() < *requests => drop(in_line.insert(standing(&state, index))),
                 Ok(()) => {}
@@ -188,7 +196,7 @@ impl Slots {
     fn take_unwanted(self: &Arc<Self>, state: &mut State, need: &Need) -> Result<Slot, Scarce> {
         let is_needed = |scarce: &&Scarce| match scarce {
             Scarce::Slot => true,
-            Scarce::Memory => need.weight > 0,
+            Scarce::Memory => need.lane.weight > 0,
             Scarce::Handler(name) => **name == *handler_name(need),
         };
         match state.wanted.iter().find(is_needed) {
@@ -198,8 +206,12 @@ impl Slots {
     }
 
     fn take(self: &Arc<Self>, state: &mut State, need: &Need) -> Result<Slot, Scarce> {
-        // A request that is heavier than all the memory there is runs when no other heavy one does.
-        let weight = need.weight.min(self.memory);
+        let weight = self.charge(&need.lane);
+        let kept = state
+            .first_for_memory
+            .as_ref()
+            .filter(|first| **first != need.lane)
+            .map_or(0, |first| self.charge(first));
         let handler = need.route.concurrency.map(|most| {
             let (name, limit) = state.call_limit(handler_name(need), most);
             limit
@@ -208,13 +220,18 @@ impl Slots {
                 .ok_or(Scarce::Handler(name))
         });
         let handler = handler.transpose()?;
-        if weight > state.free_memory {
+        if weight > state.free_memory.saturating_sub(kept) {
             return Err(Scarce::Memory);
         }
         state.free = state.free.checked_sub(1).ok_or(Scarce::Slot)?;
         state.free_memory -= weight;
         *state.running.entry(need.lane.clone()).or_default() += 1;
-        Ok(Slot { slots: self.clone(), need: Need { weight, ..need.clone() }, handler })
+        Ok(Slot { slots: self.clone(), need: need.clone(), handler })
+    }
+
+    /// No request is charged all the memory, so that the largest need not wait until every other has ended.
+    fn charge(&self, lane: &Lane) -> usize {
+        lane.weight.min(self.memory / 3 * 2)
     }
 
     fn announce(&self, is_wanted: bool) {
@@ -263,7 +280,8 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         self.end_call();
-        let (Need { lane, weight, .. }, mut state) = (&self.need, self.slots.state());
+        let (lane, mut state) = (&self.need.lane, self.slots.state());
+        let weight = self.slots.charge(lane);
         (state.free, state.free_memory) = (state.free + 1, state.free_memory + weight);
         state.patience[1] = LONGEST_WAIT.min(state.patience[1] + WAIT_EARNED);
         match state.running.get_mut(lane) {
@@ -271,7 +289,7 @@ impl Drop for Slot {
             _ => drop(state.running.remove(lane)),
         }
         let is_wanted =
-            state.wanted.contains(&Scarce::Slot) || (*weight > 0 && state.wanted.contains(&Scarce::Memory));
+            state.wanted.contains(&Scarce::Slot) || (weight > 0 && state.wanted.contains(&Scarce::Memory));
         drop(state);
         self.slots.announce(is_wanted);
     }

@@ -15,7 +15,7 @@ use crate::lifecycle::request_span;
 /// Well within the margin that a deadline leaves for its FAILED.
 const TICK: Duration = Duration::from_millis(200);
 const BATCH: usize = 128;
-/// Replies that may be under way without a slot.
+/// Replies that may be under way without a slot, not counting those that are slow.
 const ANSWERS_AT_ONCE: usize = 1024;
 /// Counting reads every open request, so it is done seldom, and only under a backlog.
 const COUNT_EVERY: Duration = Duration::from_secs(2);
@@ -37,8 +37,10 @@ impl Scheduler {
                 count_at = Instant::now() + COUNT_EVERY;
             }
             let mut needs = Vec::new();
-            for Backlog { lane, requests, weight } in backlog {
-                needs.extend(self.need(lane, weight).await.map(|need| (need, requests)));
+            for Backlog { lane, requests } in backlog {
+                if self.handler_elsewhere(&lane).await.is_none() {
+                    needs.push((self.need(lane).await, requests));
+                }
             }
             let started = join_all(self.slots.share(&needs).into_iter().map(|slots| self.start(slots))).await;
             if !started.contains(&BATCH) {
@@ -55,7 +57,8 @@ impl Scheduler {
     /// Fills one lane's slots, and returns how many requests that took.
     async fn start(self: &Arc<Self>, slots: Vec<Slot>) -> usize {
         let Some(first) = slots.first() else { return 0 };
-        let Ok(due) = self.ledger.reserve_to_run(&first.need.lane, slots.len()).await else {
+        let (lane, call_time) = (&first.need.lane, self.call_times.allowance(&first.need.lane.address));
+        let Ok(due) = self.ledger.reserve_to_run(lane, slots.len(), call_time).await else {
             // Given back at once, the slots would bring the sweeper straight back to the same error.
             sleep(TICK).await;
             return 0;
@@ -101,12 +104,9 @@ impl Scheduler {
         sender: Option<OwnedSemaphorePermit>,
     ) -> oneshot::Receiver<()> {
         let (decided, decision) = oneshot::channel();
-        let job = Job::new(self.clone(), due.key, slot);
-        let work = async move {
-            job.resume(decided).await;
-            drop(sender);
-        };
-        self.lifecycle.jobs.spawn(work.instrument(request_span(&due.request_id)));
+        let mut job = Job::new(self.clone(), due.key, slot);
+        job.hold_unless_reply_is_slow(sender);
+        self.lifecycle.jobs.spawn(job.resume(decided).instrument(request_span(&due.request_id)));
         decision
     }
 }

@@ -39,7 +39,7 @@ pub struct Settings {
     pub run_hosted_code: Option<bool>,
     /// Whether the worker ends with a client command, and so is no member of the store's fleet.
     #[serde(skip)]
-    pub is_transient: bool,
+    pub is_for_one_command: bool,
 }
 
 impl Default for Settings {
@@ -56,7 +56,7 @@ impl Default for Settings {
             endpoints: Vec::new(),
             bridge_config: None,
             run_hosted_code: None,
-            is_transient: false,
+            is_for_one_command: false,
         }
     }
 }

@@ -9,7 +9,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use stackhand_ledger::{Entry, Key, Phase, Resource, StepKind, Wait};
 use stackhand_protocol::{Outputs, Timestamp};
-use stackhand_store::ledger::{Backlog, Draft, DraftEntry, Drafts, Due, Lane, OpenRequests, Queries, Tables};
+use stackhand_store::ledger::{
+    Backlog, Draft, DraftEntry, Drafts, Due, Lane, OpenRequests, Queries, Tables, turn_of,
+};
 use stackhand_store::{Error, Result};
 use tokio::time::sleep;
 
@@ -99,11 +101,12 @@ impl Database {
         requests.insert(request.key, Row { entry: entry.clone(), body, reserved_until: [None; 2] });
     }
 
-    /// Reserves for `purpose` the requests whose `due_at` has come, the nearest deadline first.
+    /// Reserves for `purpose` the requests whose `due_at` has come.
     fn reserve(
         &self,
         purpose: usize,
         limit: usize,
+        call_time: Duration,
         due_at: impl Fn(&Entry) -> Option<Timestamp>,
     ) -> Vec<Due> {
         let (now, mut requests) = (self.observer.now(), self.requests.lock().unwrap());
@@ -111,7 +114,7 @@ impl Database {
             row.reserved_until[purpose] <= Some(now) && due_at(&row.entry).is_some_and(|at| at <= now)
         };
         let mut due: Vec<_> = requests.iter_mut().filter(|(_, row)| is_due(row)).collect();
-        due.sort_by_key(|(_, row)| row.entry.deadline.at);
+        due.sort_by_key(|(_, row)| turn_of(&row.entry, now + call_time));
         let reserve = |(key, row): (&Key, &mut Row)| {
             row.reserved_until[purpose] = Some(now + Duration::from_millis([2000, 400][purpose]));
             Due::from((*key, &row.entry))
@@ -216,15 +219,16 @@ impl Queries for Link {
         .await
     }
 
-    async fn reserve_to_run(&self, lane: &Lane, limit: usize) -> Result<Vec<Due>> {
+    async fn reserve_to_run(&self, lane: &Lane, limit: usize, call_time: Duration) -> Result<Vec<Due>> {
         self.ask(|database| {
-            database.reserve(0, limit, |entry| entry.schedule().run_at.filter(|_| lane.has(entry)))
+            database.reserve(0, limit, call_time, |entry| entry.schedule().run_at.filter(|_| lane.has(entry)))
         })
         .await
     }
 
     async fn reserve_to_answer(&self, _: &[String], limit: usize) -> Result<Vec<Due>> {
-        self.ask(|database| database.reserve(1, limit, |entry| entry.schedule().answer_at)).await
+        self.ask(|database| database.reserve(1, limit, Duration::ZERO, |entry| entry.schedule().answer_at))
+            .await
     }
 
     async fn body(&self, key: Key) -> Result<Option<Bytes>> {
@@ -235,7 +239,7 @@ impl Queries for Link {
         self.ask(|_| Vec::new()).await
     }
 
-    async fn set_aside(&self, _: Key) -> Result<()> {
+    async fn quarantine(&self, _: Key) -> Result<()> {
         unreachable!("every row here can be read")
     }
 

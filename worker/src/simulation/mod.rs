@@ -81,6 +81,12 @@ fn an_overloaded_fleet_answers_every_request_in_time() {
 }
 
 #[test]
+fn a_steady_overload_fails_requests_before_they_start_and_lets_calls_finish() {
+    let seen = world::run(0, Trouble::SteadyOverload, real_cache).unwrap();
+    assert_reached(&seen, &["a request ran out of time", "nine calls in ten ran to their end"]);
+}
+
+#[test]
 fn a_fault_in_the_write_cache_is_found() {
     let shows = |cache, breaches: [&str; 2]| {
         let mut found = (0..RUNS).filter_map(|seed| world::run(seed, Trouble::Everything, cache).err());

@@ -104,6 +104,10 @@ impl Observer {
     /// Returns the first breach of a promise, or else the paths that were reached.
     pub(super) fn verdict(&self, may_cut_calls_short: bool) -> Result<BTreeSet<&'static str>, String> {
         let mut state = self.state();
+        let cut_short: usize = state.requests.values().map(|request| request.cut_short as usize).sum();
+        if cut_short * 10 < state.calls as usize {
+            state.seen.insert("nine calls in ten ran to their end");
+        }
         for (id, request) in std::mem::take(&mut state.requests) {
             state.check(request.answered_at.is_some(), &id, "was never answered");
             state.check(request.answered_at < Some(request.deadline), &id, "was answered late");

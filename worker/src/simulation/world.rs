@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use stackhand_handlers::{Call, Handler, HandlerResult, Route, Router};
 use stackhand_ledger::SendResult;
 use stackhand_protocol::{
@@ -38,6 +38,8 @@ pub(super) enum Trouble {
     Outage,
     /// There is more work than fits before its deadlines, and nothing else goes wrong.
     Overload,
+    /// Calls of equal length come for a minute, at one and a half times the rate that the fleet can take.
+    SteadyOverload,
 }
 
 pub(super) fn up_to(millis: u64) -> Duration {
@@ -62,8 +64,11 @@ pub(super) fn run(
             trouble,
             cache,
         };
-        let stacks = join_all((0..RESOURCES).map(|number| world.life_cycle(number)));
-        tokio::join!(biased; world.disturb(), stacks);
+        if trouble == Trouble::SteadyOverload {
+            tokio::join!(biased; world.disturb(), world.steady_creates());
+        } else {
+            tokio::join!(biased; world.disturb(), join_all((0..RESOURCES).map(|number| world.life_cycle(number))));
+        }
         let rest = async {
             while !(world.broker.is_empty() && world.database.is_at_rest()) {
                 sleep(Duration::from_secs(1)).await;
@@ -111,21 +116,9 @@ impl World {
     async fn life_cycle(&self, resource: usize) {
         sleep(up_to(1) * 2000).await;
         for (step, request_type) in ["Create", "Update", "Update", "Delete"].into_iter().enumerate() {
-            let id = format!("r{resource}-{step}");
             let slowest = if self.trouble == Trouble::Overload || fastrand::u8(..8) == 0 { 80 } else { 4 };
-            let body = json!({
-                "RequestType": request_type, "RequestId": id, "StackId": "stack", "PhysicalResourceId": "thing",
-                "ResourceType": format!("Custom::Kind{}", resource % 3), "LogicalResourceId": format!("R{resource}"),
-                "ResponseURL": format!("http://engine.invalid/{id}"),
-                "ResourceProperties": {"Steps": fastrand::u8(..slowest), "Polls": fastrand::u8(..6) / 4},
-            });
-            let (body, now) = (Bytes::from(body.to_string()), self.observer.now());
-            let deadline =
-                now + Duration::from_secs(if self.trouble == Trouble::Overload { 10 } else { 600 });
-            let request = Incoming::parse(&body, None, &Limits::default()).unwrap().request;
-            self.observer.sent(request.subject().clone(), deadline);
-            let attributes = Attributes { sent_at: Some(now), deadline: Some(deadline), traceparent: None };
-            self.broker.publish(body.clone(), attributes.clone());
+            let properties = json!({"Steps": fastrand::u8(..slowest), "Polls": fastrand::u8(..6) / 4});
+            let (body, attributes) = self.publish(resource, step, request_type, properties);
             sleep(Duration::from_millis(1) + up_to(1) * fastrand::u32(..4000)).await;
             if fastrand::u8(..3) == 0 {
                 self.broker.publish(body, attributes);
@@ -133,11 +126,45 @@ impl World {
         }
     }
 
+    /// Twelve slots finish six calls of 2 s a second, and nine come.
+    async fn steady_creates(&self) {
+        for resource in 0..540 {
+            self.publish(resource, 0, "Create", json!({"Steps": 20, "Polls": 0}));
+            sleep(Duration::from_secs(1) / 9).await;
+        }
+    }
+
+    fn publish(
+        &self,
+        resource: usize,
+        step: usize,
+        request_type: &str,
+        properties: Value,
+    ) -> (Bytes, Attributes) {
+        let id = format!("r{resource}-{step}");
+        let body = json!({
+            "RequestType": request_type, "RequestId": id, "StackId": "stack", "PhysicalResourceId": "thing",
+            "ResourceType": format!("Custom::Kind{}", resource % 3), "LogicalResourceId": format!("R{resource}"),
+            "ResponseURL": format!("http://engine.invalid/{id}"), "ResourceProperties": properties,
+        });
+        let (body, now) = (Bytes::from(body.to_string()), self.observer.now());
+        let deadline = now + Duration::from_secs(if self.is_overloaded() { 10 } else { 600 });
+        let request = Incoming::parse(&body, None, &Limits::default()).unwrap().request;
+        self.observer.sent(request.subject().clone(), deadline);
+        let attributes = Attributes { sent_at: Some(now), deadline: Some(deadline), traceparent: None };
+        self.broker.publish(body.clone(), attributes.clone());
+        (body, attributes)
+    }
+
+    fn is_overloaded(&self) -> bool {
+        matches!(self.trouble, Trouble::Overload | Trouble::SteadyOverload)
+    }
+
     /// Starts the workers, and brings them this run's trouble.
     async fn disturb(&self) {
         let mut workers: Vec<_> = (0..3).map(|number| self.start_worker(number)).collect();
         match self.trouble {
-            Trouble::Overload => {}
+            Trouble::Overload | Trouble::SteadyOverload => {}
             Trouble::Outage => {
                 sleep(up_to(4000)).await;
                 while_set(&self.database.is_down, LEASE * 2 + up_to(20_000)).await;
@@ -166,7 +193,7 @@ impl World {
     fn start_worker(&self, number: usize) -> Worker {
         let settings = Settings {
             queues: vec![ServiceToken::Queue("q".into()).into()],
-            concurrency: if self.trouble == Trouble::Overload { 4 } else { 14 },
+            concurrency: if self.is_overloaded() { 4 } else { 14 },
             lease: LEASE,
             drain: Duration::from_secs(1),
             ..Settings::default()
@@ -182,10 +209,10 @@ impl World {
             store: None,
             router: Router::new(vec![narrow, Route::new("Custom::*", Arc::new(machine.clone()))], None)
                 .unwrap(),
-            replier: Replier {
-                post: Box::new(machine.clone()),
-                allow_list: AllowList(vec!["http://engine.invalid".parse().unwrap()]),
-            },
+            replier: Replier::new(
+                Box::new(machine.clone()),
+                AllowList(vec!["http://engine.invalid".parse().unwrap()]),
+            ),
             clock,
         };
         let scheduler = Arc::new(Scheduler::new(&settings, parts));

@@ -1,6 +1,6 @@
 //! Whether PostgreSQL can lose a commit that it has confirmed.
 
-use stackhand_store::insight::PostgresServer;
+use stackhand_store::probe::PostgresServer;
 
 use super::Area::Store;
 use super::Finding;

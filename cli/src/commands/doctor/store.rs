@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
 use stackhand_store::Error;
-use stackhand_store::insight::{PostgresServer, Probe, Schema, probe};
+use stackhand_store::probe::{PostgresServer, Probe, Schema, probe};
 use tokio::time::timeout;
 
 use super::Area::{Store, Time};

@@ -1,12 +1,14 @@
 //! The ledger's schedule and its other reads, in SQL that both databases speak.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use stackhand_ledger::{Entry, Key};
 use stackhand_protocol::{Outputs, Timestamp};
 
 use super::SqlTables;
-use super::rows::{open_body, open_entry, open_resource, resource_id};
+use super::rows::{lane_text, open_body, open_entry, open_resource, resource_id};
 use crate::Result;
 use crate::ledger::{Backlog, Due, Lane, OpenRequests, Queries};
 use crate::sql::Row;
@@ -15,65 +17,64 @@ use crate::sql::Row;
 const RUN_RESERVATION_MILLIS: u32 = 2000;
 /// If its worker dies, a FAILED waits this long, and the least margin before a deadline is a second.
 const ANSWER_RESERVATION_MILLIS: u32 = 400;
-/// Somebody may bring back the key that it needs.
-const SET_ASIDE_MILLIS: u32 = 30_000;
+const WOKEN_AT_ONCE: u32 = 4096;
+/// An unreadable row is tried again after this, in case its key has been restored.
+const QUARANTINE_MILLIS: u32 = 30_000;
 
 #[async_trait]
 impl Queries for SqlTables {
-    /// Steps through the index from lane to lane, so that a flood in one costs no more than `limit` rows.
     async fn backlog(&self, queues: &[String], limit: usize) -> Result<Vec<Backlog>> {
+        self.wake_what_is_due().await?;
         let db = &self.core.db;
-        let first_due = format!(
-            "SELECT weight FROM open_requests
-             WHERE queue = lanes.queue AND address = lanes.address AND run_at <= {now} AND run_reserved_until <= {now}
-             ORDER BY deadline_at LIMIT $2",
-            now = db.now()
-        );
+        // It steps through the index from lane to lane, so that a flood in one costs no more than `limit` rows.
         let sql = format!(
-            "WITH RECURSIVE lanes (queue, address) AS (
-                 SELECT value, (SELECT MIN(address) FROM open_requests WHERE queue = value AND run_at IS NOT NULL)
+            "WITH RECURSIVE lanes (queue, lane) AS (
+                 SELECT value, (SELECT MIN(lane) FROM open_requests WHERE phase = 'waiting' AND queue = value)
                  FROM {queues}
                  UNION ALL
                  SELECT queue, (
-                     SELECT MIN(address) FROM open_requests
-                     WHERE queue = lanes.queue AND address > lanes.address AND run_at IS NOT NULL
+                     SELECT MIN(lane) FROM open_requests
+                     WHERE phase = 'waiting' AND queue = lanes.queue AND lane > lanes.lane
                  )
-                 FROM lanes WHERE address IS NOT NULL
+                 FROM lanes WHERE lane IS NOT NULL
              )
-             SELECT queue, address, (SELECT COUNT(*) || ' ' || MAX(weight) FROM ({first_due}) AS due)
-             FROM lanes WHERE address IS NOT NULL",
-            queues = db.values(1)
+             SELECT queue, lane, (
+                 SELECT COUNT(*) FROM (
+                     SELECT 1 FROM open_requests
+                     WHERE phase = 'waiting' AND queue = lanes.queue AND lane = lanes.lane AND run_reserved_until <= {now}
+                     ORDER BY deadline_at LIMIT $2
+                 ) AS due
+             )
+             FROM lanes WHERE lane IS NOT NULL",
+            queues = db.values(1),
+            now = db.now()
         );
         let mut backlog = Vec::new();
         for row in db.fetch(&sql, vec![queues.to_vec().into(), limit.into()]).await? {
-            // A subquery gives one value, so the two numbers share it. With nothing due, it is NULL.
-            let numbers = row.get::<Option<&str>>(2)?.and_then(|numbers| numbers.split_once(' '));
-            if let Some((Ok(requests), Ok(weight))) =
-                numbers.map(|(count, weight)| (count.parse(), weight.parse()))
-            {
-                backlog.push(Backlog {
-                    lane: Lane { queue: row.get(0)?, address: row.get(1)? },
-                    requests,
-                    weight,
-                });
+            let requests = usize::try_from(row.get::<i64>(2)?).unwrap_or(0);
+            if let (Some((weight, address)), 1..) = (row.get::<&str>(1)?.split_once(' '), requests) {
+                let lane = Lane {
+                    queue: row.get(0)?,
+                    address: address.to_owned(),
+                    weight: weight.parse().unwrap_or(0),
+                };
+                backlog.push(Backlog { lane, requests });
             }
         }
         Ok(backlog)
     }
 
-    async fn reserve_to_run(&self, lane: &Lane, limit: usize) -> Result<Vec<Due>> {
-        let (db, now) = (&self.core.db, self.core.db.now());
-        let nearest = db.among_unlocked(&format!(
-            "SELECT id FROM open_requests
-             WHERE queue = $1 AND address = $2 AND run_at <= {now} AND run_reserved_until <= {now}
-             ORDER BY deadline_at LIMIT $3"
-        ));
-        let sql = format!(
-            "UPDATE open_requests SET run_reserved_until = {now} + {RUN_RESERVATION_MILLIS}
-             WHERE id {nearest} RETURNING id, request_id"
-        );
-        let params = vec![lane.queue.as_str().into(), lane.address.as_str().into(), limit.into()];
-        db.fetch(&sql, params).await?.iter().map(due).collect()
+    async fn reserve_to_run(&self, lane: &Lane, limit: usize, call_time: Duration) -> Result<Vec<Due>> {
+        let (now, needed) = (self.core.db.now(), i64::try_from(call_time.as_millis()).unwrap_or(0));
+        // `answer_at` is the true limit, and the later `deadline_at` lets the index skip most that miss it.
+        let in_time = format!("AND deadline_at > {now} + $4 AND answer_at > {now} + $4 ORDER BY deadline_at");
+        let mut reserved = self.reserve_in_lane(lane, limit, &in_time, Some(needed)).await?;
+        if reserved.len() < limit {
+            reserved.extend(
+                self.reserve_in_lane(lane, limit - reserved.len(), "ORDER BY deadline_at DESC", None).await?,
+            );
+        }
+        Ok(reserved)
     }
 
     async fn reserve_to_answer(&self, queues: &[String], limit: usize) -> Result<Vec<Due>> {
@@ -91,16 +92,16 @@ impl Queries for SqlTables {
         db.fetch(&sql, vec![queues.to_vec().into(), limit.into()]).await?.iter().map(due).collect()
     }
 
-    async fn set_aside(&self, key: Key) -> Result<()> {
+    async fn quarantine(&self, key: Key) -> Result<()> {
         let (db, now) = (&self.core.db, self.core.db.now());
         let postpone = format!(
             "UPDATE open_requests
-             SET run_reserved_until = {now} + {SET_ASIDE_MILLIS}, answer_reserved_until = {now} + {SET_ASIDE_MILLIS}
+             SET run_reserved_until = {now} + {QUARANTINE_MILLIS}, answer_reserved_until = {now} + {QUARANTINE_MILLIS}
              WHERE id = $1"
         );
-        // No engine waits for it any longer, and while it is open it keeps an autoscaler from rest.
+        // Past its deadline it must stop counting as open, or an autoscaler would never scale down.
         let give_up =
-            format!("DELETE FROM open_requests WHERE id = $1 AND deadline_at + {SET_ASIDE_MILLIS} < {now}");
+            format!("DELETE FROM open_requests WHERE id = $1 AND deadline_at + {QUARANTINE_MILLIS} < {now}");
         for sql in [give_up, postpone] {
             db.execute(&sql, vec![key.to_string().into()]).await?;
         }
@@ -133,9 +134,9 @@ impl Queries for SqlTables {
     }
 
     async fn open_requests(&self) -> Result<Vec<OpenRequests>> {
-        // A request whose lease has lapsed waits for a slot, as it has no worker.
+        // With no worker alive, nothing has woken the requests that are due.
         let sql = format!(
-            "SELECT queue, CASE WHEN run_at <= {now} THEN 'waiting' WHEN phase = 'waiting' THEN 'parked' ELSE phase END, COUNT(*)
+            "SELECT queue, CASE WHEN run_at <= {now} THEN 'waiting' ELSE phase END, COUNT(*)
              FROM open_requests GROUP BY 1, 2",
             now = self.core.db.now()
         );
@@ -144,6 +145,44 @@ impl Queries for SqlTables {
             Ok(OpenRequests { queue: row.get(0)?, state: row.get(1)?, count })
         };
         self.core.db.fetch(&sql, Vec::new()).await?.iter().map(read).collect()
+    }
+}
+
+impl SqlTables {
+    /// Moves requests whose time has come into their lanes, which thus never hold what is parked.
+    async fn wake_what_is_due(&self) -> Result<()> {
+        let db = &self.core.db;
+        let due = db.among_unlocked(&format!(
+            "SELECT id FROM open_requests WHERE phase IN ('parked', 'running') AND run_at <= {now}
+             ORDER BY run_at LIMIT {WOKEN_AT_ONCE}",
+            now = db.now()
+        ));
+        db.execute(&format!("UPDATE open_requests SET phase = 'waiting' WHERE id {due}"), Vec::new())
+            .await
+            .map(drop)
+    }
+
+    /// `choice` ends the `WHERE` and gives the order. It may use `number` as `$4`.
+    async fn reserve_in_lane(
+        &self,
+        lane: &Lane,
+        limit: usize,
+        choice: &str,
+        number: Option<i64>,
+    ) -> Result<Vec<Due>> {
+        let (db, now) = (&self.core.db, self.core.db.now());
+        let chosen = db.among_unlocked(&format!(
+            "SELECT id FROM open_requests
+             WHERE phase = 'waiting' AND queue = $1 AND lane = $2 AND run_reserved_until <= {now} {choice} LIMIT $3"
+        ));
+        let sql = format!(
+            "UPDATE open_requests SET run_reserved_until = {now} + {RUN_RESERVATION_MILLIS}
+             WHERE id {chosen} RETURNING id, request_id"
+        );
+        let mut params =
+            vec![lane.queue.as_str().into(), lane_text(lane.weight, &lane.address).into(), limit.into()];
+        params.extend(number.map(Into::into));
+        db.fetch(&sql, params).await?.iter().map(due).collect()
     }
 }
 

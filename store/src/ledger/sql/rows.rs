@@ -38,6 +38,11 @@ pub(super) fn open_body(keyring: &Keyring, id: &str, sealed: &[u8]) -> Result<By
     Ok(keyring.open(&body_place(id), sealed)?.into())
 }
 
+/// One column, so that a query can step from each lane to the next with `MIN`.
+pub(super) fn lane_text(weight: usize, address: &str) -> String {
+    format!("{weight} {address}")
+}
+
 /// A handler may put any character in an id, and PostgreSQL's text holds no NUL.
 pub(crate) fn plain_text(text: Option<&str>) -> Param {
     text.map(|text| text.replace('\0', "")).into()
@@ -88,8 +93,7 @@ pub(super) fn request_row(keyring: &Keyring, draft: &DraftEntry, entry: &Entry) 
         entry.received_at.into(),
         entry.deadline.at.into(),
         entry.recorded_at.into(),
-        entry.address().into(),
-        entry.weight.into(),
+        lane_text(entry.weight, entry.address()).into(),
         OpenRequests::state_of(&entry.phase).into(),
         run_at.into(),
         answer_at.into(),

@@ -152,8 +152,8 @@ async fn a_request_without_a_slot_is_due_only_for_workers_that_can_run_it(ledger
     assert_eq!(full.admit().await.wait(), Some(Wait::Slot));
     assert!(full.is_due_to_run().await);
     assert_eq!(ledger.backlog(&["queue:other".into()], 100).await.unwrap(), []);
-    let other_handler = Lane { queue: QUEUE.into(), address: "Custom::Other".into() };
-    assert_eq!(ledger.reserve_to_run(&other_handler, 100).await.unwrap(), []);
+    let other_handler = Lane { queue: QUEUE.into(), address: "Custom::Other".into(), weight: 0 };
+    assert_eq!(ledger.reserve_to_run(&other_handler, 100, Duration::ZERO).await.unwrap(), []);
     assert!(!full.is_due_to_answer(QUEUE).await);
     assert_eq!(Job::create(ledger, "r1").resume().await.run().attempt, 1);
 }

@@ -12,6 +12,7 @@ use crate::support::{Database, eventually, on_each_database, subject};
 on_each_ledger!(
     each_lane_is_counted_up_to_the_limit,
     a_lane_gives_its_nearest_deadlines_first,
+    requests_with_too_little_time_for_a_call_come_last,
     open_requests_are_counted_by_queue_and_state,
 );
 
@@ -33,11 +34,15 @@ async fn park(mut job: Job) -> Job {
 }
 
 fn lane(address: &str) -> Lane {
-    Lane { queue: QUEUE.into(), address: address.into() }
+    Lane { queue: QUEUE.into(), address: address.into(), weight: 0 }
 }
 
 async fn reserve(ledger: &Ledger, limit: usize) -> Vec<String> {
-    let due = ledger.reserve_to_run(&lane("Custom::Thing"), limit).await.unwrap();
+    reserve_for(ledger, limit, Duration::ZERO).await
+}
+
+async fn reserve_for(ledger: &Ledger, limit: usize, call_time: Duration) -> Vec<String> {
+    let due = ledger.reserve_to_run(&lane("Custom::Thing"), limit, call_time).await.unwrap();
     let mut ids: Vec<_> = due.into_iter().map(|due| due.request_id).collect();
     ids.sort();
     ids
@@ -48,18 +53,22 @@ async fn each_lane_is_counted_up_to_the_limit(ledger: &Ledger) {
         park(job(ledger, name)).await;
     }
     let (mut hosted, mut polling, mut foreign) = (job(ledger, "e"), job(ledger, "f"), job(ledger, "g"));
-    (hosted.arrival.address, hosted.arrival.weight) = (Some("function\tf".into()), 5000);
+    let mut heavy = job(ledger, "h");
+    (hosted.arrival.address, heavy.arrival.weight) = (Some("function\tf".into()), 5000);
     polling.arrival.address = Some("Custom::Later".into());
     foreign.arrival.queue = "queue:other".into();
     polling.admit().await.run();
     polling.finish(in_progress(1, HOUR / 2)).await.wait();
-    tokio::join!(park(hosted), park(foreign));
+    tokio::join!(park(hosted), park(foreign), park(heavy));
 
+    let mut backlog = ledger.backlog(&[QUEUE.into(), "queue:empty".into()], 3).await.unwrap();
+    backlog.sort_by_key(|backlog| backlog.lane.clone());
     assert_eq!(
-        ledger.backlog(&[QUEUE.into(), "queue:empty".into()], 3).await.unwrap(),
+        backlog,
         [
-            Backlog { lane: lane("Custom::Thing"), requests: 3, weight: 0 },
-            Backlog { lane: lane("function\tf"), requests: 1, weight: 5000 }
+            Backlog { lane: lane("Custom::Thing"), requests: 3 },
+            Backlog { lane: Lane { weight: 5000, ..lane("Custom::Thing") }, requests: 1 },
+            Backlog { lane: lane("function\tf"), requests: 1 }
         ]
     );
 }
@@ -69,6 +78,13 @@ async fn a_lane_gives_its_nearest_deadlines_first(ledger: &Ledger) {
         park(job(ledger, name).with_timeout(seconds)).await;
     }
     assert_eq!(reserve(ledger, 2).await, ["minute", "minutes"]);
+}
+
+async fn requests_with_too_little_time_for_a_call_come_last(ledger: &Ledger) {
+    for (name, seconds) in [("hour", 3600), ("minutes", 600), ("hours", 7200), ("minute", 300)] {
+        park(job(ledger, name).with_timeout(seconds)).await;
+    }
+    assert_eq!(reserve_for(ledger, 3, HOUR / 2).await, ["hour", "hours", "minutes"]);
 }
 
 async fn open_requests_are_counted_by_queue_and_state(ledger: &Ledger) {

@@ -206,3 +206,24 @@ async fn an_event_past_its_age_is_not_retried() {
     apply(&sandbox, "aged", failing).await.exited(1);
     assert!(sandbox.read("notes").lines().count() <= 1);
 }
+
+#[tokio::test]
+async fn a_functions_timeout_leaves_out_the_time_for_which_its_process_was_stopped() {
+    const STOP: &str = "kill -STOP $PPID; sleep 7; kill -CONT $PPID";
+    let python = source(&format!(
+        "import subprocess\ndef handler(event, context):\n    subprocess.run({STOP:?}, shell=True)\n    time.sleep(0.3)\n    reply(event, 'on')"
+    ));
+    let node = json!({"SourceCode": format!(
+        "exports.handler = async (event) => {{
+           require('child_process').execSync({STOP:?});
+           await new Promise((done) => setTimeout(done, 300));
+           const {{ RequestId, StackId, LogicalResourceId, ResponseURL }} = JSON.parse(event);
+           const reply = {{ RequestId, StackId, LogicalResourceId, Status: 'SUCCESS', PhysicalResourceId: 'it', Data: {{ Said: 'on' }} }};
+           await fetch(ResponseURL, {{ method: 'POST', body: JSON.stringify(reply) }});
+         }};"
+    )});
+    let run = async |runtime, code| {
+        apply(&Sandbox::new(), "s", json!({"Runtime": runtime, "Code": code, "Timeout": 6})).await.exited(0)
+    };
+    tokio::join!(run("python3", python), run("nodejs18", node));
+}

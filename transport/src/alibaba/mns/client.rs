@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use stackhand_protocol::ServiceToken;
 use stackhand_protocol::token::Acs;
 
-use super::wire::{self, Incoming, List, Outcome, Outgoing, QueueAttributes, Renewed};
+use super::wire::{self, EntryResult, Incoming, List, Outgoing, QueueAttributes, Renewed};
 use crate::Error;
 use crate::alibaba::call::{self, Fault};
 use crate::alibaba::cloud::Cloud;
@@ -65,7 +65,7 @@ impl Client {
     pub(super) async fn publish(&self, message: &Outgoing) -> Result<(), Error> {
         let body = Some(wire::document("Message", &message.xml));
         let answer = self.call("PublishMessage", Method::POST, "/messages", body, Duration::ZERO).await?;
-        answer.read::<Outcome>()?.message_id.map(drop).ok_or_else(|| answer.error())
+        answer.read::<EntryResult>()?.message_id.map(drop).ok_or_else(|| answer.error())
     }
 
     pub(super) async fn send(&self, messages: &[Outgoing]) -> Result<Each, Error> {
@@ -154,7 +154,7 @@ impl Answer<'_> {
     }
 
     /// The entries of an answer to a batch, whatever its status.
-    fn outcomes(&self) -> Result<Vec<Outcome>, Error> {
+    fn outcomes(&self) -> Result<Vec<EntryResult>, Error> {
         let list = self.fault.code.is_empty().then(|| wire::parse(&self.body)).flatten();
         list.map(|List { entries }| entries).ok_or_else(|| self.error())
     }
@@ -164,7 +164,7 @@ impl Answer<'_> {
         if outcomes.len() != count {
             return Err(call::unreadable(&self.what));
         }
-        let result = |outcome: &Outcome| match outcome.message_id {
+        let result = |outcome: &EntryResult| match outcome.message_id {
             Some(_) => Ok(()),
             None => Err(self.entry_error(outcome)),
         };
@@ -179,7 +179,7 @@ impl Answer<'_> {
     }
 
     /// The HTTP status is the whole batch's, so each entry's own code says whether to retry it.
-    fn entry_error(&self, outcome: &Outcome) -> Error {
+    fn entry_error(&self, outcome: &EntryResult) -> Error {
         let fault = Fault { code: outcome.error_code.clone(), message: outcome.error_message.clone() };
         let text = self.cloud.error(&self.what, self.status, &fault, &self.key).to_string();
         match &*fault.code {

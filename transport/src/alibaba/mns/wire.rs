@@ -72,7 +72,7 @@ pub(super) struct List<T> {
 /// What became of one message that was sent, or of one handle that was not deleted.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub(super) struct Outcome {
+pub(super) struct EntryResult {
     pub(super) message_id: Option<String>,
     pub(super) receipt_handle: String,
     pub(super) error_code: String,

@@ -55,9 +55,9 @@ impl Endpoint {
             caller.set_path(RESPONSES_PATH);
         }
         let (subject, url) = (request.subject().clone(), ResponseUrl::new(caller));
-        let arrival = self.intake.arrival(self.queue, &request, url.clone(), attributes, body.into());
+        let mut arrival = self.intake.arrival(self.queue, &request, url.clone(), attributes, body.into());
 
-        let slot = if draining.is_cancelled() { None } else { scheduler.slot_for(&arrival).await };
+        let slot = if draining.is_cancelled() { None } else { scheduler.slot_for(&mut arrival).await };
         let (key, tracker) = (Key::of(&subject), jobs.clone());
         let mut job = Job::new(scheduler.clone(), key, slot);
         // A task of its own, so that a caller who hangs up does not cut the handler short.
@@ -67,7 +67,7 @@ impl Endpoint {
             ending
         };
         match jobs.spawn(work.in_current_span()).await {
-            Ok(Ending::Finished { .. } | Ending::Parked) => {}
+            Ok(Ending::Finished { .. } | Ending::LeftInLedger) => {}
             Ok(Ending::Refused(error)) => return Err(Refusal::NotQueued(error.to_string())),
             Ok(Ending::Abandoned) | Err(_) => {
                 return Err(Refusal::Unavailable("the worker is stopping, or cannot reach the store".into()));

@@ -6,10 +6,14 @@ fn need(address: &str) -> Need {
     let router = Router::new(Vec::new(), None).unwrap();
     let route = Route::new(address, router.configured("Custom::Echo").unwrap().handler.clone());
     Need {
-        lane: Lane { queue: "queue:q".into(), address: address.into() },
+        lane: Lane { queue: "queue:q".into(), address: address.into(), weight: 0 },
         route: Arc::new(route),
-        weight: 0,
     }
+}
+
+fn weighing(weight: usize) -> Need {
+    let light = need("Heavy");
+    Need { lane: Lane { weight, ..light.lane }, ..light }
 }
 
 /// A type that the handler `Custom::*` serves, `most` calls at once.
@@ -60,11 +64,22 @@ async fn types_share_a_full_handler_and_hold_up_no_other() {
 #[tokio::test(start_paused = true)]
 async fn heavy_requests_wait_for_memory_and_light_ones_do_not() {
     let slots = Slots::new(64, 100, false);
-    let shares = slots.share(&[(Need { weight: 40, ..need("Heavy") }, 10)]);
+    let shares = slots.share(&[(weighing(40), 10)]);
     assert_eq!(sizes(&shares), [2]);
     assert!(slots.for_arrival(&need("Light")).await.is_some());
     drop(shares);
-    assert_eq!(sizes(&slots.share(&[(Need { weight: 5000, ..need("Huge") }, 2)])), [1]);
+    assert_eq!(sizes(&slots.share(&[(weighing(5000), 2)])), [1]);
+}
+
+#[test]
+fn memory_that_comes_free_is_kept_for_the_lane_that_was_refused_first() {
+    let (slots, backlog) = (Slots::new(64, 90, false), [(weighing(60), 1), (weighing(10), 100)]);
+    let mut medium = slots.share(&[(weighing(10), 5)]).remove(0);
+    assert_eq!(sizes(&slots.share(&backlog)), [0, 0]);
+    medium.pop();
+    assert_eq!(sizes(&slots.share(&backlog)), [0, 0]);
+    medium.truncate(2);
+    assert_eq!(sizes(&slots.share(&backlog)), [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! Which workers are alive, as their heartbeats say.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,9 @@ pub struct Heartbeat {
     pub busy_slots: usize,
     /// The types and patterns of its handlers.
     pub handlers: Vec<String>,
+    /// The `deadline` of each of those that has one.
+    pub deadlines: BTreeMap<String, Duration>,
+    pub runs_hosted_code: bool,
     pub queues: Vec<QueueReport>,
     /// What keeps it from taking work.
     pub obstacles: Vec<String>,

@@ -12,7 +12,7 @@ use crate::{Settings, Store};
 
 /// In each of the two tables.
 const ROWS: i64 = 50_000;
-/// A query that is about a page, or about what is pending, has no business with more rows.
+/// The most rows that a query for a page, or for what is pending, may read.
 const MOST_ROWS_READ: f64 = 1000.0;
 
 struct Case {
@@ -42,8 +42,8 @@ fn filling(state: &str) -> [String; 3] {
         ),
         format!(
             "{numbers} INSERT INTO open_requests \
-             ({columns}, direct, queue, request_id, deadline_at, address, phase, run_at, answer_at, rescue_at) \
-             SELECT {shared}, 1, 'q', 'r' || i, i, 'Common', 'waiting', i, i, i FROM n WHERE i % 500 = 0"
+             ({columns}, direct, queue, request_id, deadline_at, lane, phase, run_at, answer_at, rescue_at) \
+             SELECT {shared}, 1, 'q', 'r' || i, i, '0 Common', 'waiting', i, i, i FROM n WHERE i % 500 = 0"
         ),
     ]
 }
@@ -105,7 +105,7 @@ fn cases() -> Vec<Case> {
         );
     }
     add(pending::COUNTS, Vec::new(), "operations_to_expire");
-    add(pending::IN_HAND, Vec::new(), "open_requests_to_run");
+    add(pending::IN_HAND, Vec::new(), "open_requests");
     add(pending::OLDEST, vec![200_i64.into()], "operations_open");
     add(pending::NEAREST[0].1, vec![10_i64.into()], "operations_to_expire");
     add(pending::NEAREST[1].1, vec![10_i64.into()], "open_requests");

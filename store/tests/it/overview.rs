@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use stackhand_protocol::Timestamp;
 use stackhand_store::Store;
-use stackhand_store::insight::{Action, Heartbeat, Schema, Tally, probe};
+use stackhand_store::heartbeats::Heartbeat;
+use stackhand_store::notes::Action;
+use stackhand_store::overview::Tally;
+use stackhand_store::probe::{Schema, probe};
 
 use crate::support::{Database, on_each_database, subject};
 
@@ -36,7 +39,7 @@ async fn arrive(database: &Database, direct: Option<u8>, status: &str, count: u3
         None => ("operations", "version, expire_at", format!("1, {}", if is_open { "1" } else { "NULL" })),
         Some(direct) if is_open => (
             "open_requests",
-            "direct, queue, request_id, deadline_at, address, phase, answer_at, rescue_at",
+            "direct, queue, request_id, deadline_at, lane, phase, answer_at, rescue_at",
             format!("{direct}, 'q', 'r', 0, 't', 'waiting', 1, 1"),
         ),
         Some(direct) => {

@@ -8,7 +8,7 @@ use sqlx::{ConnectOptions, Connection};
 use stackhand_protocol::Timestamp;
 
 use crate::key_check::{OwnKeys, Ring};
-use crate::settings::Target;
+use crate::settings::Location;
 pub use crate::sql::Schema;
 use crate::sql::{Direct, History, Primary, first};
 use crate::{Error, Result, Settings, key_file};
@@ -54,10 +54,10 @@ pub struct PostgresServer {
 }
 
 pub async fn probe(settings: &Settings) -> Result<Probe> {
-    match settings.target()? {
-        Target::Sqlite(path) if !path.exists() => Ok(EMPTY),
-        Target::Sqlite(path) => probe_sqlite(settings, &path).await,
-        Target::Postgres(hosts) => probe_postgres(settings, &hosts).await,
+    match settings.location()? {
+        Location::Sqlite(path) if !path.exists() => Ok(EMPTY),
+        Location::Sqlite(path) => probe_sqlite(settings, &path).await,
+        Location::Postgres(hosts) => probe_postgres(settings, &hosts).await,
     }
 }
 
