@@ -29,13 +29,14 @@ async fn a_process_with_the_wrong_key_is_never_ready_and_writes_nothing() {
     let pool = Pool::with_store().await;
     let database = pool.database.as_ref().unwrap();
     pool.dispatcher().await.kill().await;
+    // Before any worker, which would declare it with other arguments.
+    pool.broker.declare().await;
     let stray = worker(&pool, &[OTHER_KEY]).await;
     let config = with_keys(&database.dispatcher_config(&pool.broker.url), &[OTHER_KEY]);
     let stray_dispatcher = pool.sandbox.spawn("dispatcher", &config).await;
     until_obstacle(&stray, WRONG_KEY).await;
     until_obstacle(&stray_dispatcher, WRONG_KEY).await;
 
-    pool.broker.declare().await;
     let request = pool.engine.cloudformation(json!({}));
     pool.broker.publish(&request).await;
     let submit = stray_dispatcher.api().request(reqwest::Method::POST, "/v1/operations");
